@@ -1,0 +1,21 @@
+"""Run YOLOv3 and other Darknet models, with post-processing that you can swap, measure and tune."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yolov3.detections import Detections
+    from yolov3.detector import Detector
+    from yolov3.errors import Yolov3Error
+    from yolov3.evaluate.validation import validate
+
+__all__ = ["Detections", "Detector", "Yolov3Error", "validate"]
+
+# Imported on first use, so that `--help` and `yolov3.suppress` do not pay for the rest.
+_HOMES = {"Detections": "detections", "Detector": "detector", "Yolov3Error": "errors", "validate": "evaluate.validation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'yolov3' has no attribute {name!r}")
+    return getattr(import_module(f"yolov3.{_HOMES[name]}"), name)

@@ -1,0 +1,136 @@
+"""A detector's settings: one class behind the YAML file, the flags and `Detector`'s arguments."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, PlainSerializer, StrictInt, model_validator
+
+from yolov3 import limits, suppress
+from yolov3.errors import located
+from yolov3.files import read_yaml
+from yolov3.model.architectures import ARCHITECTURES
+from yolov3.settings import Count, Fraction, Number, Positive, Settings
+
+DEFAULT_CONF = 0.25
+PATH_KEYS = ("model", "cfg", "names", "calibrate")
+
+Resize = Literal["letterbox", "stretch"]
+Precision = Literal["auto", "fp32", "fp16", "bf16", "fp8", "int8"]
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+)\s*(?:[x×X]\s*(\d+)\s*)?", value)):
+        return int(match[1]), int(match[2] or match[1])
+    if isinstance(value, str):
+        raise ValueError("expected a number such as 416, or WxH such as 608x352")
+    return (value, value) if isinstance(value, int | float) else value
+
+
+def _class_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def _device(value: Any) -> str:
+    if isinstance(value, list | dict) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise ValueError("expected auto, cpu, mps, cuda or cuda:N")
+    return str(value)
+
+
+def _suppressor(value: Any) -> Any:
+    if isinstance(value, str):
+        return suppress.create(value)
+    if isinstance(value, Mapping):
+        return suppress.create(**{"name": "nms"} | {str(key): each for key, each in value.items()})
+    return value
+
+
+def _path_text(value: Any) -> Any:
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+
+Side = Annotated[int, Field(ge=1, le=limits.INPUT_SIDE), Number]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_size), PlainSerializer(lambda size: f"{size[0]}x{size[1]}")]
+Classes = Annotated[list[StrictInt | str], Field(min_length=1), BeforeValidator(_class_list)]
+UserPath = Annotated[Path, BeforeValidator(_path_text)]
+Rule = Annotated[suppress.Suppressor, BeforeValidator(_suppressor), PlainSerializer(lambda rule: rule.as_block())]
+
+
+class Config(Settings):
+    """docs/settings.md describes each key."""
+
+    model: Annotated[str, BeforeValidator(_path_text)] = "yolov3"
+    cfg: UserPath | None = None
+    names: UserPath | None = None
+    size: Size | None = None
+    resize: Resize | None = None
+
+    suppressor: Rule = Field(default_factory=lambda: suppress.create("nms"))
+    conf: Fraction | dict[StrictInt | str, Fraction] = DEFAULT_CONF
+    classes: Classes | None = None
+    agnostic: bool | list[Classes] = False
+    multi_label: bool | None = None
+    max_det: Count | None = None
+
+    engine: Literal["auto", "triton", "torch", "onnx"] = "auto"
+    device: Annotated[str, BeforeValidator(_device)] = "auto"
+    batch: Annotated[int, Field(ge=1, le=limits.BATCH), Number] | Literal["auto"] = "auto"
+    precision: Precision = "auto"
+    calibrate: UserPath | None = None
+
+    tile: Annotated[int, Field(ge=32), Number] | None = None
+    tile_overlap: Annotated[float, Field(ge=0, lt=1), Number] = 0.25
+    every: Count = 1
+    track: bool = False
+    smooth: bool = False
+    timeout: Positive = 10.0
+    reconnects: Annotated[int, Field(ge=0), Number] = 5
+
+    @model_validator(mode="after")
+    def _calibration_goes_with_8_bits(self) -> Self:
+        eight_bits = self.precision in ("fp8", "int8")
+        if eight_bits and not self.calibrate and not self.model.lower().endswith(".onnx"):
+            raise ValueError(f"precision {self.precision} needs --calibrate DIR, a folder of typical images")
+        if self.calibrate and not eight_bits:
+            raise ValueError("calibrate is only for precision int8 or fp8")
+        return self
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
+        """An override beats the file, which beats the default."""
+        if path is None:
+            return cls.checked(overrides)
+        values = read_yaml(Path(path))
+        for key in PATH_KEYS:
+            if isinstance(values.get(key), str) and not _is_model_name(key, values[key], Path(path).parent):
+                values[key] = str(Path(path).parent / _path_text(values[key]))
+        try:
+            return cls.checked(values | overrides)
+        except Exception:
+            # Blame the file only if the flags are fine by themselves.
+            cls.checked({key: value for key, value in overrides.items() if key not in ("precision", "calibrate")})
+            with located(path):
+                raise
+
+    def changed(self, **changes: Any) -> Self:
+        return self.checked(dict(self) | changes)
+
+    def portable(self) -> dict[str, Any]:
+        """Plain values that mean the same from any folder."""
+        values = self.model_dump(mode="json")
+        for key in PATH_KEYS:
+            if values[key] and values[key] not in ARCHITECTURES:
+                values[key] = os.path.abspath(values[key])
+        return values | {"conf": self.conf}
+
+    def to_yaml(self) -> bytes:
+        return yaml.safe_dump(self.portable(), sort_keys=False, allow_unicode=True, encoding="utf-8")
+
+
+def _is_model_name(key: str, value: str, folder: Path) -> bool:
+    return key == "model" and (value in ARCHITECTURES or not (Path(value).suffix or (folder / value).is_file()))

@@ -1,0 +1,173 @@
+"""The Python interface."""
+
+import logging
+import os
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from yolov3 import tiling
+from yolov3.config import Config
+from yolov3.detections import Detections
+from yolov3.engines import create_runner
+from yolov3.errors import UnreadableSource, listing
+from yolov3.media.frame import Frame
+from yolov3.media.inputs import as_frame
+from yolov3.media.resize import place
+from yolov3.media.sources import Source, find_sources
+from yolov3.model.loading import load_model
+from yolov3.pipeline import Event, Finished, Pipeline, Result
+from yolov3.postprocess import Candidates, Selection, select
+from yolov3.threads import batched
+from yolov3.timing import Stopwatch
+from yolov3.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+
+class Detector:
+    """Finds objects in images and video. It takes every key of the YAML file, and is safe to call from many threads.
+
+    >>> detector = Detector("yolov3", suppressor="combo")
+    >>> found = detector("street.jpg")
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | Config = "yolov3", **settings: Any) -> None:
+        config = model.changed(**settings) if isinstance(model, Config) else Config.load(model=model, **settings)
+        self.model = load_model(config)
+        self.selection = Selection.of(config, self.model.names)
+        self.runner = create_runner(self.model, config)
+        self.config = config
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        return cls(Config.load(path, **overrides))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.names
+
+    def __repr__(self) -> str:
+        model = self.model
+        return f"{model.name} {model.size[0]}x{model.size[1]}: {self.runner.describe(self.config.suppressor)}"
+
+    def resolved_config(self) -> Config:
+        """The settings, with everything that was chosen automatically written out."""
+        engine = self.runner.engine
+        chosen = {"engine": engine.name, "device": engine.device, "precision": engine.precision}
+        return self.model.resolve(self.config).changed(**chosen)
+
+    def __call__(self, image: Any, color: str = "rgb") -> Any:
+        """`Detections` for one image, or a list of them for a list or a batch.
+
+        An image is a path, a PIL image, an HWC uint8 array (RGB unless `color="bgr"`), or a CHW tensor in uint8 or
+        in [0, 1].
+        """
+        many = isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4
+        results = []
+        for batch in batched(image if many else [image], self.runner.batch):
+            frames = [as_frame(each, color) for each in batch]
+            results += [self._follow(self._tracker(), found) for (found,) in self.detect(frames, [self.selection])]
+        return results if many else results[0]
+
+    def raw(self, image: Any, color: str = "rgb") -> np.ndarray:
+        """(anchors, 5 + classes) for the whole image, before suppression and clipping: x1, y1, x2, y2 in source
+        pixels, objectness, and each class's probability."""
+        frame = as_frame(image, color)
+        (decoded,) = self.runner.decoded([frame], None, Stopwatch())
+        decoded[:, :4] = place(frame, self.model).to_source(decoded[:, :4])
+        return decoded
+
+    def stream(self, source: Any, color: str = "rgb") -> Generator[tuple[Frame, Detections]]:
+        """Each frame of a video, folder, glob, camera index or URL, or of a list of them, with its detections.
+
+        An iterable of in-memory images counts as one video. Sources that could not be read, wholly or in part,
+        raise `UnreadableSource` after all else has been yielded.
+        """
+        given = [source] if isinstance(source, str | int | os.PathLike) else source
+        if not (isinstance(given, list | tuple) and all(isinstance(each, str | int | os.PathLike) for each in given)):
+            yield from self._stream_images(given, color)
+            return
+        problems = []
+        with closing(self.events(find_sources(given), Stopwatch())) as events:
+            for event in events:
+                if isinstance(event, Result):
+                    event.frame.source = event.source.name
+                    yield event.frame, event.value
+                elif isinstance(event, Finished) and event.problem:
+                    problems.append(f"{event.source.name}: {event.problem}")
+        if problems:
+            raise UnreadableSource(problems[0] if len(problems) == 1 else f"could not read:{listing(problems)}")
+
+    def _stream_images(self, images: Iterable[Any], color: str) -> Generator[tuple[Frame, Detections]]:
+        tracker = self._tracker()
+        for index, image in enumerate(images):
+            if index % self.config.every == 0:
+                frame = as_frame(image, color)
+                frame.index = index
+                yield frame, self._follow(tracker, self.detect([frame], [self.selection])[0][0], index)
+
+    def events(self, sources: Iterable[Source], clock: Stopwatch) -> Generator[Event[Detections]]:
+        """The pipeline's events under this detector's settings, tracking included."""
+        tracker = self._tracker()
+        with closing(self.select_each(sources, [self.selection], clock)) as events:
+            for event in events:
+                if isinstance(event, Result):
+                    found = event.value[0]
+                    if tracker:
+                        with clock("track"):
+                            found = self._follow(tracker, found, event.frame.index)
+                    yield replace(event, value=found)
+                else:
+                    tracker = self._tracker()
+                    yield event
+
+    def select_each(
+        self, sources: Iterable[Source], selections: Sequence[Selection], clock: Stopwatch
+    ) -> Generator[Event[list[Detections]]]:
+        work = partial(self.detect, selections=selections, clock=clock)
+        return Pipeline(work, self.runner, self.config, clock).run(sources)
+
+    def candidates_of_each(self, sources: Iterable[Source], floor: float, clock: Stopwatch) -> Generator[Event[Candidates]]:
+        work = partial(self.candidates, floor=floor, clock=clock)
+        return Pipeline(work, self.runner, self.config, clock).run(sources)
+
+    def detect(
+        self, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch | None = None
+    ) -> list[list[Detections]]:
+        """For each frame, its detections under each selection."""
+        rule, clock = self.config.suppressor, clock or Stopwatch()
+        if self.runner.fuses(rule) and not self.config.tile:
+            return self.runner.fused(frames, rule, selections, clock)
+        candidates = self.candidates(frames, min(rule.candidate_floor(each.conf) for each in selections), clock)
+        with clock("suppress"):
+            device = self.runner.engine.device
+            return [[select(each, rule, selection, device) for selection in selections] for each in candidates]
+
+    def candidates(self, frames: list[Frame], floor: float, clock: Stopwatch) -> list[Candidates]:
+        """Every (anchor, class) pair that scores above `floor`."""
+        find = partial(self.runner.candidates, floor=floor, clock=clock)
+        if not self.config.tile:
+            return find(frames)
+        return [tiling.candidates(frame, self.config.tile, self.config.tile_overlap, find) for frame in frames]
+
+    def warm_up(self, selections: Sequence[Selection], batch: int) -> None:
+        """Compiles what batches of this size need, so that a formula that does not compile fails before the run."""
+        blank = Frame.of(np.zeros((32, 32, 3), np.uint8))
+        if self.runner.is_lazy:
+            self.detect([blank] * batch, selections)
+        nothing = Candidates.of(np.ones((1, 5 + len(self.names)), np.float32), 0, place(blank, self.model))
+        if self.config.tile or not self.runner.fuses(self.config.suppressor):
+            select(nothing, self.config.suppressor, selections[0], self.runner.engine.device)
+
+    def _tracker(self) -> Tracker | None:
+        config = self.config
+        return Tracker(config.smooth, config.every) if config.track or config.smooth else None
+
+    @staticmethod
+    def _follow(tracker: Tracker | None, found: Detections, index: int = 0) -> Detections:
+        return tracker.update(found, index) if tracker else found

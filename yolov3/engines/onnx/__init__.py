@@ -1,0 +1,1 @@
+"""The onnx engine, and the export of ONNX files."""

@@ -1,0 +1,92 @@
+"""The layer graph in standard ONNX operators."""
+
+import numpy as np
+from onnx import TensorProto
+
+from yolov3.engines.onnx.builder import Builder, Symbol
+from yolov3.model import graph as layers
+from yolov3.model.graph import IMAGE, Graph
+from yolov3.model.weights import Kernel
+
+INPUT = "images"
+
+
+def activate(x: Symbol, activation: str) -> Symbol:
+    match activation:
+        case "leaky":
+            return x.op("LeakyRelu", alpha=layers.LEAK)
+        case "relu":
+            return x.op("Relu")
+        case "logistic":
+            return x.op("Sigmoid")
+        case "swish":
+            return x * x.op("Sigmoid")
+        case "mish":
+            return x * x.op("Softplus").op("Tanh")
+    return x
+
+
+class Conversion:
+    """Builds the network in floating point. Subclasses write some layers differently."""
+
+    def __init__(self, graph: Graph, kernels: dict[int, Kernel], half: bool = False) -> None:
+        self.graph, self.kernels, self.half = graph, kernels, half
+        self.builder = Builder()
+        self.outputs: dict[int, Symbol] = {}
+
+    def rows(self) -> Symbol:
+        """(batch, anchors, 5 + classes) in float32, undecoded."""
+        images = self.builder.input(INPUT, ["batch", *self.graph.shapes[IMAGE]])
+        self.outputs[IMAGE] = images.op("Cast", to=TensorProto.FLOAT16) if self.half else images
+        for index, layer in enumerate(self.graph.layers):
+            self.outputs[index] = self.layer(index, [self.outputs[source] for source in layer.inputs])
+        rows = self.builder.concat([self.outputs[index] for index in self.graph.heads], axis=1)
+        return rows.op("Cast", to=TensorProto.FLOAT) if self.half else rows
+
+    def convolve(self, index: int, layer: layers.Conv, x: Symbol) -> Symbol:
+        weight, bias = (each.astype(np.float16) if self.half else each for each in self.kernels[index])
+        return x.op("Conv", weight, bias, **window(layer))
+
+    def layer(self, index: int, inputs: list[Symbol]) -> Symbol:
+        layer = self.graph.layers[index]
+        x = inputs[0]
+        channels = [self.graph.shapes[source].channels for source in layer.inputs]
+        match layer:
+            case layers.Conv():
+                return activate(self.convolve(index, layer, x), layer.activation)
+            case layers.MaxPool():
+                before, after = layer.pads
+                pads = [before, before, after, after]
+                return x.op("MaxPool", kernel_shape=[layer.size] * 2, strides=[layer.stride] * 2, pads=pads)
+            case layers.Shortcut():
+                for other, count in zip(inputs[1:], channels[1:], strict=True):
+                    if count > channels[0]:
+                        other = other.part(1, 0, channels[0])
+                    elif count < channels[0]:
+                        other = other.op("Pad", [0, 0, 0, 0, 0, channels[0] - count, 0, 0])
+                    x = x + other
+                return activate(x, layer.activation)
+            case layers.Route():
+                if layer.groups > 1:
+                    spans = [layer.part(count) for count in channels]
+                    inputs = [each.part(1, span.start, span.stop) for each, span in zip(inputs, spans, strict=True)]
+                return self.builder.concat(inputs, axis=1)
+            case layers.Upsample():
+                scales = [1.0, 1.0, layer.factor, layer.factor]
+                return x.op("Resize", None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+            case layers.AvgPool():
+                return x.op("GlobalAveragePool")
+            case layers.ScaleChannels():
+                return activate(x * inputs[1], layer.activation)
+            case layers.Head():
+                return x.transpose(0, 2, 3, 1).reshape(0, -1, 5 + layer.classes)
+        raise TypeError(f"no ONNX form of {layer}")
+
+
+def window(layer: layers.Conv) -> dict[str, object]:
+    return {
+        "kernel_shape": [layer.size] * 2,
+        "strides": [layer.stride] * 2,
+        "pads": [layer.padding] * 4,
+        "group": layer.groups,
+    }

@@ -1,0 +1,1 @@
+"""The triton engine: fused convolutions on channels-last tensors."""

@@ -1,0 +1,1 @@
+"""Sources of frames, resizing, drawing, and the writers of annotated media."""

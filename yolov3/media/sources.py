@@ -1,0 +1,139 @@
+"""Turns what `--source` was given into a list of images, videos and streams."""
+
+import glob
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from yolov3.errors import Yolov3Error
+from yolov3.media.urls import is_url, without_secrets
+
+log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".jp2"}
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts"}
+VIDEO_SUFFIXES |= {".mts", ".m2ts", ".3gp", ".ogv", ".gif", ".mxf", ".vob", ".h264", ".h265", ".hevc", ".y4m", ".mjpeg"}
+SAMPLE = Path(__file__).parents[1] / "assets" / "astronaut.jpg"
+RUN_MARKER = ".yolov3"
+"""A folder by this name marks its parent as our output, which is not searched for input."""
+
+
+class Source(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    location: str
+    """A path, a URL or a camera's index."""
+    stem: str = ""
+    """A relative path without a suffix, unique in the run: where this source's output goes."""
+
+    @property
+    def name(self) -> str:
+        """How results and messages refer to it."""
+        return without_secrets(self.location).encode(errors="backslashreplace").decode()
+
+    @property
+    def suffix(self) -> str:
+        return _suffix(self.location.partition("?")[0] if is_url(self.location) else self.location)
+
+    @property
+    def is_image(self) -> bool:
+        return self.suffix in IMAGE_SUFFIXES
+
+    @property
+    def is_camera(self) -> bool:
+        return self.location.isdecimal() and not os.path.exists(self.location)
+
+    @property
+    def is_file(self) -> bool:
+        return not (is_url(self.location) or self.is_camera)
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def walk(folder: str) -> Iterator[str]:
+    """Every file below `folder` in the order of their names, but for hidden ones and our own earlier output."""
+
+    def refuse(error: OSError) -> None:
+        raise Yolov3Error(f"{error.filename}: {error.strerror}")
+
+    visited = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited or (RUN_MARKER in folders and parent != folder):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))
+
+
+def find_images(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise Yolov3Error(f"the folder {folder} does not exist")
+    if not (found := [path for path in walk(str(folder)) if _suffix(path) in IMAGE_SUFFIXES]):
+        raise Yolov3Error(f"there are no images in {folder}")
+    return found
+
+
+def find_sources(given: Iterable[str | int | os.PathLike[str]]) -> list[Source]:
+    locations: list[str] = []
+    roots = set()
+    for each in given:
+        text = str(each) if isinstance(each, int) else os.path.expanduser(each)
+        if not Source(text).is_file:
+            locations.append(text)
+            continue
+        files = _expand(text)
+        locations += files
+        parents = {text} if os.path.isdir(text) else {os.path.dirname(file) for file in files}
+        roots |= {os.path.abspath(parent) for parent in parents}
+    if repeats := len(locations) - len(locations := list(dict.fromkeys(locations))):
+        log.info("%d sources were given twice, and are handled once", repeats)
+    drives = {os.path.splitdrive(root)[0] for root in roots}
+    return list(_with_stems(locations, os.path.commonpath(list(roots)) if len(drives) == 1 else ""))
+
+
+def _expand(text: str) -> list[str]:
+    if os.path.exists(text) and not os.path.isdir(text):
+        return [text]
+    matches = [text] if os.path.isdir(text) else sorted(glob.glob(text, recursive=True))
+    if not matches:
+        raise Yolov3Error(f"the source {text} {'matches no file' if glob.has_magic(text) else 'does not exist'}")
+    files, others = [], Counter[str]()
+    for match in matches:
+        for file in walk(match) if os.path.isdir(match) else [match]:
+            if (suffix := _suffix(file)) in IMAGE_SUFFIXES or suffix in VIDEO_SUFFIXES:
+                files.append(file)
+            else:
+                others[suffix or "without a suffix"] += 1
+    left_out = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(8))
+    if not files:
+        raise Yolov3Error(f"there are no images or videos in {text}" + (f" (only {left_out})" if others else ""))
+    if others:
+        log.info("Left out of %s, as they are not a known kind of image or video: %s", text, left_out)
+    return files
+
+
+def _with_stems(locations: list[str], root: str) -> Iterator[Source]:
+    taken: set[int] = set()
+    for location in locations:
+        source = Source(location)
+        if source.is_file:
+            relative = os.path.splitdrive(os.path.abspath(location).removeprefix(root))[1].lstrip(os.sep)
+        elif source.is_camera:
+            relative = f"camera-{location}"
+        else:
+            relative = re.sub(r"[^\w.-]+", "-", source.name.partition("://")[2].partition("?")[0]).strip("-.")[-100:]
+        stem = base = os.path.splitext(relative)[0] if source.suffix[1:].isalnum() else relative
+        # a.jpg and a.png would share a.txt, and some file systems ignore case.
+        copies = 1
+        while hash(stem.casefold()) in taken:
+            copies += 1
+            stem = f"{base}-{copies}"
+        taken.add(hash(stem.casefold()))
+        yield Source(location, stem)

@@ -1,0 +1,81 @@
+"""From a network's rows to boxes and probabilities.
+
+Every engine gives (batch, N, 5 + classes): one row for each anchor, ordered by head, y, x and anchor. The formulas
+here run as they are on NumPy, inside the Triton kernel and in exported ONNX graphs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from yolov3.formula import xp
+from yolov3.formula.xp import Box, Value
+from yolov3.model.graph import Graph
+
+
+def from_logit(value: Value) -> Value:
+    return xp.sigmoid(value)
+
+
+def unchanged(value: Value) -> Value:
+    return value
+
+
+def around(x: Value, y: Value, width: Value, height: Value, cell: Any) -> Box:
+    origin_x, origin_y, step_x, step_y, anchor_width, anchor_height = cell
+    centre_x, centre_y = origin_x + x * step_x, origin_y + y * step_y
+    half_width, half_height = 0.5 * anchor_width * width, 0.5 * anchor_height * height
+    return centre_x - half_width, centre_y - half_height, centre_x + half_width, centre_y + half_height
+
+
+def classic_box(row: Box, cell: Any) -> Box:
+    return around(xp.sigmoid(row[0]), xp.sigmoid(row[1]), xp.exp(row[2]), xp.exp(row[3]), cell)
+
+
+def new_coords_box(row: Box, cell: Any) -> Box:
+    return around(row[0], row[1], 4.0 * row[2] * row[2], 4.0 * row[3] * row[3], cell)
+
+
+def decoded_box(row: Box, cell: Any) -> Box:
+    return row[0], row[1], row[2], row[3]
+
+
+def cell_table(graph: Graph) -> np.ndarray:
+    """(N, 6): what `around` needs for each row. `scale_x_y` is folded into the origin and the step."""
+    tables = []
+    for index, head in graph.heads.items():
+        _, rows, columns = graph.shapes[index]
+        stride = np.array([graph.size[0] / columns, graph.size[1] / rows])
+        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)[:, :, None]
+        origins = (cells - (head.scale_xy - 1) / 2) * stride
+        parts = np.broadcast_arrays(origins, head.scale_xy * stride, np.array(head.anchors))
+        tables.append(np.concatenate(parts, axis=-1).reshape(-1, 6))
+    return np.concatenate(tables).astype(np.float32)
+
+
+class Decoder:
+    """The formulas for one graph. Without a graph, the rows come from an exported file and are decoded already."""
+
+    def __init__(self, graph: Graph | None) -> None:
+        self.cells = None if graph is None else cell_table(graph)
+        self.box: Callable[[Box, Any], Box] = decoded_box
+        if graph is not None:
+            self.box = new_coords_box if next(iter(graph.heads.values())).new_coords else classic_box
+        self.probability = from_logit if self.box is classic_box else unchanged
+
+    def objectness_floor(self, probability: float) -> float:
+        """A bound on the undecoded objectness, below which no row can score above `probability`."""
+        if self.probability is unchanged:
+            return probability
+        safe = np.clip(probability, 1e-45, 0.999)
+        return float(np.log(safe / (1 - safe))) - 0.01
+
+    def __call__(self, rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+        """Rows of the given anchors as x1, y1, x2, y2 in network pixels, objectness and class probabilities."""
+        rows = rows.astype(np.float32, copy=False)
+        decoded = np.empty_like(rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            decoded.T[:4] = self.box(tuple(rows.T[:4]), None if self.cells is None else self.cells[anchors].T)
+            decoded[:, 4:] = self.probability(rows[:, 4:])
+        return decoded

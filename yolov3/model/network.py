@@ -1,0 +1,90 @@
+"""The graph as plain PyTorch operations."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolov3.model import graph as layers
+from yolov3.model.graph import IMAGE, Graph, Layer
+from yolov3.model.weights import Kernel
+
+# Each works in place, on a tensor that its layer has just made.
+ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "leaky": partial(functional.leaky_relu_, negative_slope=layers.LEAK),
+    "relu": torch.relu_,
+    "mish": partial(functional.mish, inplace=True),
+    "swish": partial(functional.silu, inplace=True),
+    "logistic": torch.sigmoid_,
+}
+
+Parameters = tuple[Tensor, ...]
+
+
+def to_parameters(kernel: Kernel, device: str, dtype: torch.dtype) -> Parameters:
+    weight = torch.from_numpy(kernel.weight).to(device, dtype, memory_format=torch.channels_last)
+    return weight, torch.from_numpy(kernel.bias).to(device, dtype)
+
+
+def run_layer(layer: Layer, inputs: list[Tensor], parameters: Parameters = ()) -> Tensor:
+    """Tensors are (batch, channels, height, width); a head gives (batch, anchors, 5 + classes)."""
+    x, *others = inputs
+    match layer:
+        case layers.Conv():
+            weight, bias = parameters
+            y = functional.conv2d(x, weight, bias, layer.stride, layer.padding, groups=layer.groups)
+            return ACTIVATE[layer.activation](y)
+        case layers.MaxPool():
+            before, after = layer.pads
+            if before == after:
+                return functional.max_pool2d(x, layer.size, layer.stride, before)
+            if layer.size != layer.stride or x.shape[2] % layer.size or x.shape[3] % layer.size or before:
+                x = functional.pad(x, (before, after, before, after), value=-torch.inf)
+            return functional.max_pool2d(x, layer.size, layer.stride)
+        case layers.Shortcut():
+            for other in others:
+                missing = x.shape[1] - other.shape[1]
+                x = x + (functional.pad(other, (0, 0, 0, 0, 0, missing)) if missing else other)
+            return ACTIVATE[layer.activation](x)
+        case layers.Route():
+            parts = [each[:, layer.part(each.shape[1])] for each in inputs]
+            return torch.cat(parts, dim=1) if others else parts[0]
+        case layers.Upsample():
+            return functional.interpolate(x, scale_factor=float(layer.factor))
+        case layers.AvgPool():
+            return x.mean((2, 3), keepdim=True)
+        case layers.ScaleChannels():
+            return ACTIVATE[layer.activation](x * others[0])
+        case layers.Head():
+            return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, 5 + layer.classes)
+    raise TypeError(f"no PyTorch form of {layer}")
+
+
+def run_graph(graph: Graph, images: Tensor, run: Callable[[int, list[Tensor]], Tensor]) -> Tensor:
+    """Calls `run(index, inputs)` for each layer, frees each output after its last use, and joins the heads."""
+    outputs = {IMAGE: images}
+    for index, layer in enumerate(graph.layers):
+        outputs[index] = run(index, [outputs[source] for source in layer.inputs])
+        for source in set(layer.inputs):
+            if graph.readers[source][-1] == index:
+                del outputs[source]
+    return torch.cat([outputs[index] for index in graph.heads], dim=1)
+
+
+class Network:
+    """Maps images in [0, 1] to undecoded rows, with batch norm folded and channels last."""
+
+    def __init__(
+        self, graph: Graph, kernels: dict[int, Kernel], device: str = "cpu", dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.graph = graph
+        self.parameters = {index: to_parameters(kernel, device, dtype) for index, kernel in kernels.items()}
+
+    def layer(self, index: int, inputs: list[Tensor]) -> Tensor:
+        return run_layer(self.graph.layers[index], inputs, self.parameters.get(index, ()))
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return run_graph(self.graph, images.contiguous(memory_format=torch.channels_last), self.layer)

@@ -1,0 +1,136 @@
+"""The greedy suppressor: one loop, with three exchangeable formulas."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from yolov3.errors import Yolov3Error, listing
+from yolov3.formula import Formula, setting_names
+from yolov3.hardware import runs_triton
+from yolov3.settings import Fraction, Positive
+from yolov3.suppress import formulas
+from yolov3.suppress.base import Array, Kept, Suppressor
+
+if TYPE_CHECKING:
+    import torch
+
+Overlap = Literal["iou", "diou"]
+Decay = Literal["hard", "linear", "gaussian"]
+OPERANDS = (2, 1, 1)
+"""How many arguments of the overlap, decay and threshold formulas come before their settings."""
+
+
+class Recipe(NamedTuple):
+    """All that the CPU and GPU loops need of a suppressor."""
+
+    formulas: tuple[Formula, ...]
+    """Overlap, decay and threshold."""
+    settings: tuple[tuple[float, ...], ...]
+    """The arguments after the operands, for each formula."""
+    vote: float | None
+
+    def compile_failure(self, target: str, error: BaseException) -> Yolov3Error:
+        own = [formula.__qualname__ for formula in self.formulas if formula.__module__ != formulas.__name__]
+        while error.__cause__:
+            error = error.__cause__
+        lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
+        cause = [line for line in lines if line.strip() and not line.startswith("Failed in nopython")][:8]
+        return Yolov3Error(f"{', '.join(own) or 'the suppressor'} does not compile for the {target}:{listing(cause)}")
+
+
+class Greedy(Suppressor):
+    """Keeps the best live box, and decays the score of every other whose overlap with it is strictly above its
+    threshold; then the next best. Ties go to the lowest index. Geometry is float32, without +1.
+
+    A subclass may define any of these static methods, written with `xp`. Parameters after the operands receive the
+    numeric settings of the same name.
+
+        overlap_formula(kept_box, other_box, ...)
+        decay_formula(overlap, ...)          a factor, held within 0 to 1
+        threshold_formula(kept_box, ...)
+    """
+
+    overlap_formula: ClassVar[Formula | None] = None
+    decay_formula: ClassVar[Formula | None] = None
+    threshold_formula: ClassVar[Formula | None] = None
+
+    overlap: Overlap = "iou"
+    decay: Decay = "hard"
+    iou: Fraction = 0.45
+    iou_small: Fraction | None = None
+    size_scale: Positive = 100.0
+    sigma: Positive = 0.5
+    beta: Positive = 1.0
+    vote: Fraction | None = None
+
+    def candidate_floor(self, conf: float) -> float:
+        return super().candidate_floor(conf) if self.vote is not None or not is_fused(self) else conf
+
+    def recipe(self) -> Recipe:
+        own = type(self)
+        chosen = (
+            own.overlap_formula or formulas.OVERLAPS[self.overlap],
+            own.decay_formula or formulas.DECAYS[self.decay],
+            own.threshold_formula or formulas.by_size,
+        )
+        values = vars(self) | {"iou_small": self.iou if self.iou_small is None else self.iou_small}
+        settings = []
+        for formula, operands in zip(chosen, OPERANDS, strict=True):
+            names = _setting_names(formula, operands)
+            if missing := [name for name in names if not isinstance(values.get(name), int | float)]:
+                raise Yolov3Error(f"{formula.__qualname__} takes {missing[0]!r}, which is not a numeric setting")
+            settings.append(tuple(float(values[name]) for name in names))
+        return Recipe(chosen, tuple(settings), self.vote)
+
+    def __call__(
+        self, boxes: Array, scores: Array, class_ids: Array = None, conf: float = 0.0, max_det: int | None = None
+    ) -> Kept:
+        if not hasattr(boxes, "device") or isinstance(boxes, np.ndarray):
+            boxes, scores = np.asarray(boxes, np.float32), np.asarray(scores, np.float32)
+            class_ids = np.zeros(scores.shape, np.int64) if class_ids is None else np.asarray(class_ids)
+            return self._run("cpu", boxes, scores, class_ids, conf, max_det)
+        return self._on_tensors(boxes.detach().float(), scores.detach().float(), class_ids, conf, max_det)
+
+    def _on_tensors(
+        self, boxes: "torch.Tensor", scores: "torch.Tensor", class_ids: Array, conf: float, max_det: int | None
+    ) -> Kept:
+        import torch
+
+        groups = (torch.zeros_like(scores) if class_ids is None else torch.as_tensor(class_ids)).detach().long()
+        if boxes.is_cuda and runs_triton(str(boxes.device)):
+            return self._run("gpu", boxes, scores, groups.to(boxes.device), conf, max_det)
+        kept = self._run("cpu", boxes.cpu().numpy(), scores.cpu().numpy(), groups.cpu().numpy(), conf, max_det)
+        return Kept(*(torch.from_numpy(part).to(boxes.device) for part in kept))
+
+    def _run(self, loop: str, boxes: Array, scores: Array, groups: Array, conf: float, max_det: int | None) -> Kept:
+        count = len(boxes)
+        if (count and boxes.shape[1:] != (4,)) or scores.shape != (count,) or groups.shape != (count,):
+            shapes = ", ".join(str(tuple(part.shape)) for part in (boxes, scores, groups))
+            raise Yolov3Error(f"boxes, scores and class_ids must have shapes (N, 4), (N,), (N,), not {shapes}")
+        if not conf >= 0 or (max_det is not None and max_det < 0):
+            raise Yolov3Error(f"conf and max_det must not be negative; they are {conf} and {max_det}")
+        limit = count if max_det is None else min(max_det, count)
+        arguments = (self.recipe(), boxes.reshape(count, 4), scores, groups, self.candidate_floor(conf), conf, limit)
+        return _loop(loop)(*arguments)
+
+
+_setting_names = cache(setting_names)
+
+
+@cache
+def _loop(kind: str) -> Any:
+    """Numba and Triton are slow to import, so each waits until it is needed."""
+    if kind == "gpu":
+        from yolov3.suppress import gpu
+
+        return gpu.suppress
+    from yolov3.suppress import cpu
+
+    return cpu.suppress
+
+
+def is_fused(rule: Suppressor) -> bool:
+    """Whether `rule` is nothing but the greedy loop, which can then run inside a CUDA graph."""
+    return type(rule).__call__ is Greedy.__call__
