@@ -14,6 +14,7 @@ from yolov3 import tiling
 from yolov3.config import Config
 from yolov3.detections import Detections
 from yolov3.engines import create_runner
+from yolov3.engines.runner import Runner
 from yolov3.errors import UnreadableSource, listing
 from yolov3.media.frame import Frame
 from yolov3.media.inputs import as_frame
@@ -25,8 +26,6 @@ from yolov3.postprocess import Candidates, Selection, select
 from yolov3.threads import batched
 from yolov3.timing import Stopwatch
 from yolov3.tracking import Tracker
-
-log = logging.getLogger(__name__)
 
 
 class Detector:
@@ -71,7 +70,8 @@ class Detector:
         results = []
         for batch in batched(image if many else [image], self.runner.batch):
             frames = [as_frame(each, color) for each in batch]
-            results += [self._follow(self._tracker(), found) for (found,) in self.detect(frames, [self.selection])]
+            for frame, found in zip(frames, self._at_once(frames), strict=True):
+                results.append(tracker.update(frame, found) if (tracker := self._tracker()) else found)
         return results if many else results[0]
 
     def raw(self, image: Any, color: str = "rgb") -> np.ndarray:
@@ -93,7 +93,7 @@ class Detector:
             yield from self._stream_images(given, color)
             return
         problems = []
-        with closing(self.events(find_sources(given), Stopwatch())) as events:
+        with closing(self.events(find_sources(given, logging.getLogger(__name__).warning), Stopwatch())) as events:
             for event in events:
                 if isinstance(event, Result):
                     event.frame.source = event.source.name
@@ -109,7 +109,8 @@ class Detector:
             if index % self.config.every == 0:
                 frame = as_frame(image, color)
                 frame.index = index
-                yield frame, self._follow(tracker, self.detect([frame], [self.selection])[0][0], index)
+                (found,) = self._at_once([frame])
+                yield frame, tracker.update(frame, found) if tracker else found
 
     def events(self, sources: Iterable[Source], clock: Stopwatch) -> Generator[Event[Detections]]:
         """The pipeline's events under this detector's settings, tracking included."""
@@ -120,7 +121,7 @@ class Detector:
                     found = event.value[0]
                     if tracker:
                         with clock("track"):
-                            found = self._follow(tracker, found, event.frame.index)
+                            found = tracker.update(event.frame, found)
                     yield replace(event, value=found)
                 else:
                     tracker = self._tracker()
@@ -129,45 +130,51 @@ class Detector:
     def select_each(
         self, sources: Iterable[Source], selections: Sequence[Selection], clock: Stopwatch
     ) -> Generator[Event[list[Detections]]]:
-        work = partial(self.detect, selections=selections, clock=clock)
+        """The pipeline's events, with each frame's detections under each selection."""
+        work = partial(self._detect, selections=selections, clock=clock)
         return Pipeline(work, self.runner, self.config, clock).run(sources)
 
-    def candidates_of_each(self, sources: Iterable[Source], floor: float, clock: Stopwatch) -> Generator[Event[Candidates]]:
-        work = partial(self.candidates, floor=floor, clock=clock)
+    def candidates_of_each(
+        self, sources: Iterable[Source], floor: float, clock: Stopwatch
+    ) -> Generator[Event[Candidates]]:
+        """The pipeline's events, with each frame's (anchor, class) pairs that score above `floor`."""
+        work = partial(self._candidates, floor=floor, clock=clock)
         return Pipeline(work, self.runner, self.config, clock).run(sources)
 
-    def detect(
-        self, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch | None = None
+    def warm_up(self, selections: Sequence[Selection], many: bool) -> None:
+        """Loads and compiles what a run needs, so that it fails before it starts and is timed without that."""
+        runner = self.runner.for_throughput[0] if many else self.runner
+        runner.engine.load()
+        blank = Frame.of(np.zeros((32, 32, 3), np.uint8))
+        if runner.is_lazy:
+            self._detect(runner, [blank] * (runner.batch if many else 1), selections, Stopwatch())
+        if not runner.fuses(self.config.suppressor) or self.config.tile:
+            rows = np.zeros((1, 5 + len(self.names)), np.float32)
+            rows[0, 2:] = 1
+            one_box = Candidates.of(rows, 0, place(blank, self.model))
+            select(one_box, self.config.suppressor, selections[0], runner.engine.device)
+
+    def _detect(
+        self, runner: Runner, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch
     ) -> list[list[Detections]]:
-        """For each frame, its detections under each selection."""
-        rule, clock = self.config.suppressor, clock or Stopwatch()
-        if self.runner.fuses(rule) and not self.config.tile:
-            return self.runner.fused(frames, rule, selections, clock)
-        candidates = self.candidates(frames, min(rule.candidate_floor(each.conf) for each in selections), clock)
+        rule = self.config.suppressor
+        if runner.fuses(rule) and not self.config.tile:
+            return runner.fused(frames, rule, selections, clock)
+        floor = min(rule.candidate_floor(selection.conf) for selection in selections)
+        candidates = self._candidates(runner, frames, floor, clock)
         with clock("suppress"):
-            device = self.runner.engine.device
+            device = runner.engine.device
             return [[select(each, rule, selection, device) for selection in selections] for each in candidates]
 
-    def candidates(self, frames: list[Frame], floor: float, clock: Stopwatch) -> list[Candidates]:
-        """Every (anchor, class) pair that scores above `floor`."""
-        find = partial(self.runner.candidates, floor=floor, clock=clock)
+    def _candidates(self, runner: Runner, frames: list[Frame], floor: float, clock: Stopwatch) -> list[Candidates]:
+        find = partial(runner.candidates, floor=floor, clock=clock)
         if not self.config.tile:
             return find(frames)
         return [tiling.candidates(frame, self.config.tile, self.config.tile_overlap, find) for frame in frames]
 
-    def warm_up(self, selections: Sequence[Selection], batch: int) -> None:
-        """Compiles what batches of this size need, so that a formula that does not compile fails before the run."""
-        blank = Frame.of(np.zeros((32, 32, 3), np.uint8))
-        if self.runner.is_lazy:
-            self.detect([blank] * batch, selections)
-        nothing = Candidates.of(np.ones((1, 5 + len(self.names)), np.float32), 0, place(blank, self.model))
-        if self.config.tile or not self.runner.fuses(self.config.suppressor):
-            select(nothing, self.config.suppressor, selections[0], self.runner.engine.device)
+    def _at_once(self, frames: list[Frame]) -> list[Detections]:
+        return [found for (found,) in self._detect(self.runner, frames, [self.selection], Stopwatch())]
 
     def _tracker(self) -> Tracker | None:
-        config = self.config
-        return Tracker(config.smooth, config.every) if config.track or config.smooth else None
-
-    @staticmethod
-    def _follow(tracker: Tracker | None, found: Detections, index: int = 0) -> Detections:
-        return tracker.update(found, index) if tracker else found
+        """A new one, for one source."""
+        return Tracker(self.config.smooth) if self.config.track or self.config.smooth else None

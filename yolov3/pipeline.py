@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from yolov3.config import Config
@@ -55,7 +55,7 @@ Item = tuple[Source, Frame | UnreadableSource]
 class Pipeline(Generic[T]):
     """Applies `work` to the frames of some sources, in batches. Events come in source order."""
 
-    work: Callable[[list[Frame]], list[T]]
+    work: Callable[[Runner, list[Frame]], list[T]]
     runner: Runner
     config: Config
     clock: Stopwatch
@@ -116,7 +116,7 @@ class Pipeline(Generic[T]):
         with closing(Live(source, feed, config.timeout, config.reconnects, config.every)) as live:
             yield Opened(source, live)
             for frame in live.frames():
-                yield Result(source, frame, self.work([frame])[0])
+                yield Result(source, frame, self.work(self.runner, [frame])[0])
         yield Finished(source, live.problem, live.skipped)
 
     def _infer(
@@ -124,15 +124,17 @@ class Pipeline(Generic[T]):
     ) -> Generator[Result[T] | Finished]:
         def process(batch: list[Item]) -> Sequence[Result[T] | Finished]:
             batch = prepare(batch)
-            values = iter(self.work([frame for _, frame in batch if isinstance(frame, Frame)]))
+            values = iter(self.work(runner, [frame for _, frame in batch if isinstance(frame, Frame)]))
             return [
                 Result(source, frame, next(values)) if isinstance(frame, Frame) else Finished(source, str(frame))
                 for source, frame in batch
             ]
 
-        workers = self.runner.workers
-        with closing(parallel_map(process, self._batches(items), workers, workers + 1)) as batches:
-            for batch in batches:
+        batches = self._batches(items)
+        first = list(islice(batches, 2))
+        runner, workers = self.runner.for_throughput if len(first) > 1 else (self.runner, 1)
+        with closing(parallel_map(process, chain(first, batches), workers, workers + 1)) as processed:
+            for batch in processed:
                 yield from batch
 
     def _batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:

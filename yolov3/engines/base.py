@@ -1,10 +1,11 @@
 """The one small interface of all engines."""
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
+
+from yolov3.threads import usable_cores
 
 
-class Engine(ABC):
+class Engine:
     name: ClassVar[str]
     takes_tensors = True
     """Images and rows are tensors on `device`, channels last. If not, they are float32 NumPy arrays."""
@@ -22,6 +23,13 @@ class Engine(ABC):
 
         return {"fp32": torch.float32, "bf16": torch.bfloat16}.get(self.precision, torch.float16)
 
-    @abstractmethod
+    def load(self) -> None:
+        """Does now whatever loading the first call would do."""
+
+    def for_throughput(self) -> tuple[Self, int]:
+        """The engine for a stream of batches, and how many to keep under way, so that the host's work is hidden."""
+        return self, min(usable_cores(), 2 if self.device == "cpu" else 4)
+
     def __call__(self, images: Any) -> Any:
         """From (batch, channels, height, width) in [0, 1] to the rows that the model's decoder reads."""
+        raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -15,7 +16,6 @@ from yolov3.model.loading import Model
 from yolov3.postprocess import Candidates, Selection
 from yolov3.suppress import Suppressor
 from yolov3.suppress.greedy import is_fused
-from yolov3.threads import usable_cores
 from yolov3.timing import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,12 @@ class Runner:
         on_cpu = engine.device == "cpu"
         fitting = 2 ** round(np.log2(GPU_BATCH_PIXELS / (model.size[0] * model.size[1])))
         self.batch: int = batch if batch != "auto" else 1 if on_cpu else int(np.clip(fitting, 1, 32))
-        self.workers = min(usable_cores(), 2 if on_cpu else 4)
-        """How many batches the pipeline keeps under way: one's work on the host hides behind another's network."""
+
+    @cached_property
+    def for_throughput(self) -> tuple["Runner", int]:
+        """The runner for a stream of batches, and how many to keep under way."""
+        engine, workers = self.engine.for_throughput()
+        return (self if engine is self.engine else type(self)(engine, self.model, self.batch)), workers
 
     def describe(self, rule: Suppressor) -> str:
         engine = self.engine

@@ -1,19 +1,16 @@
 """Turns what `--source` was given into a list of images, videos and streams."""
 
 import glob
-import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from yolov3.errors import Yolov3Error
 from yolov3.media.urls import is_url, without_secrets
-
-log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".jp2"}
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts"}
@@ -80,7 +77,8 @@ def find_images(folder: Path) -> list[str]:
     return found
 
 
-def find_sources(given: Iterable[str | int | os.PathLike[str]]) -> list[Source]:
+def find_sources(given: Iterable[str | int | os.PathLike[str]], tell: Callable[[str], object]) -> list[Source]:
+    """`tell` hears of anything that is left out."""
     locations: list[str] = []
     roots = set()
     for each in given:
@@ -88,17 +86,17 @@ def find_sources(given: Iterable[str | int | os.PathLike[str]]) -> list[Source]:
         if not Source(text).is_file:
             locations.append(text)
             continue
-        files = _expand(text)
+        files = _expand(text, tell)
         locations += files
         parents = {text} if os.path.isdir(text) else {os.path.dirname(file) for file in files}
         roots |= {os.path.abspath(parent) for parent in parents}
     if repeats := len(locations) - len(locations := list(dict.fromkeys(locations))):
-        log.info("%d sources were given twice, and are handled once", repeats)
+        tell(f"{repeats} sources were given twice, and are handled once")
     drives = {os.path.splitdrive(root)[0] for root in roots}
     return list(_with_stems(locations, os.path.commonpath(list(roots)) if len(drives) == 1 else ""))
 
 
-def _expand(text: str) -> list[str]:
+def _expand(text: str, tell: Callable[[str], object]) -> list[str]:
     if os.path.exists(text) and not os.path.isdir(text):
         return [text]
     matches = [text] if os.path.isdir(text) else sorted(glob.glob(text, recursive=True))
@@ -115,7 +113,7 @@ def _expand(text: str) -> list[str]:
     if not files:
         raise Yolov3Error(f"there are no images or videos in {text}" + (f" (only {left_out})" if others else ""))
     if others:
-        log.info("Left out of %s, as they are not a known kind of image or video: %s", text, left_out)
+        tell(f"Left out of {text}, as they are not a known kind of image or video: {left_out}")
     return files
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partialmethod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,19 @@ class Builder:
             producer_name="yolov3",
         )
         self.graph = self.model.graph
+        self.metadata: dict[str, str] = {}
+
+    def save(self, path: Path) -> None:
+        helper.set_model_props(self.model, self.metadata)
+        path.write_bytes(self.model.SerializeToString())
 
     def input(self, name: str, shape: Sequence[int | str]) -> Symbol:
         self.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         return Symbol(self, name)
 
-    def output(self, name: str, value: Symbol, shape: Sequence[int | str], kind: int = onnx.TensorProto.FLOAT) -> None:
+    def output(self, name: str, value: Symbol, shape: Sequence[int | str]) -> None:
         self.graph.node.append(helper.make_node("Identity", [value.name], [name], name))
-        self.graph.output.append(helper.make_tensor_value_info(name, kind, shape))
+        self.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Symbol:
         """Inputs that are not symbols become constants: Python's floats as float32, and its integers as int64."""
@@ -74,6 +80,13 @@ class Builder:
 
     def concat(self, parts: Sequence[Symbol], axis: int) -> Symbol:
         return self.op("Concat", *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+    def descending_order(self, values: Symbol) -> Symbol:
+        """The indices that sort a vector."""
+        self.op("TopK", values, values.op("Shape"))
+        node = self.graph.node[-1]
+        node.output.append(f"{node.name}_indices")
+        return Symbol(self, node.output[1])
 
     exp = partialmethod(op, "Exp")
     sigmoid = partialmethod(op, "Sigmoid")

@@ -5,10 +5,9 @@ from onnx import TensorProto
 
 from yolov3.engines.onnx.builder import Builder, Symbol
 from yolov3.model import graph as layers
+from yolov3.model.exported import INPUT
 from yolov3.model.graph import IMAGE, Graph
 from yolov3.model.weights import Kernel
-
-INPUT = "images"
 
 
 def activate(x: Symbol, activation: str) -> Symbol:

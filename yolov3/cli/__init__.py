@@ -1,0 +1,54 @@
+"""The command line. Each command's module only parses and prints, and imports the rest when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+import cyclopts
+
+from yolov3.cli import bench, compare, detect, explain, export, terminal, tune, val
+from yolov3.errors import RunFailed, Yolov3Error
+
+COULD_NOT_START, FAILED, INTERRUPTED = 2, 3, 130
+
+app = cyclopts.App(
+    name="yolov3",
+    help="Run YOLOv3 and other Darknet models, with post-processing that you can swap, measure and tune.",
+    version=lambda: version("yolov3"),
+    default_parameter=cyclopts.Parameter(negative=(), show_default=False),
+    help_format="plaintext",
+    result_action="return_value",
+)
+for order, command in enumerate(
+    (detect.detect, val.val, compare.compare, tune.tune, explain.explain, export.export, bench.bench)
+):
+    app.command(command, sort_key=order)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command line, and returns its exit status."""
+    terminal.show_log()
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except KeyboardInterrupt:
+        terminal.tell("Interrupted")
+        return INTERRUPTED
+    except (Yolov3Error, cyclopts.CycloptsError) as error:
+        terminal.tell(f"error: {error}")
+        return FAILED if isinstance(error, RunFailed) else COULD_NOT_START
+    except (OSError, MemoryError) as error:
+        terminal.tell(f"error: {error}" if isinstance(error, OSError) else "error: out of memory")
+        return FAILED if terminal.has_started() else COULD_NOT_START
+    except Exception:
+        terminal.errors.print_exception()  # No user can cause this, so it is ours to mend.
+        return FAILED
+
+
+def main(command: str | None = None) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # OpenCV would print its own account of errors that we report.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))

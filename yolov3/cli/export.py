@@ -1,0 +1,25 @@
+"""`yolov3 export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from yolov3.cli import terminal
+from yolov3.cli.options import Options
+
+
+def export(
+    *,
+    out: Annotated[Path | None, Parameter(help="The file to write. Default: the model's name, with .onnx.")] = None,
+    with_nms: Annotated[bool, Parameter(help="Also put hard NMS in the graph, for final boxes.")] = False,
+    options: Options = Options(),  # noqa: B008
+) -> None:
+    """Write a model as a standard ONNX file."""
+    from yolov3.engines.onnx.export import export as write
+
+    config = options.settings()
+    out = out or Path(f"{Path(config.model).stem}.onnx")
+    for note in write(config, out, with_nms):
+        terminal.say(note)
+    terminal.say(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB)")

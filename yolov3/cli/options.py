@@ -1,0 +1,136 @@
+"""The flags that commands share, and how they become settings."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from yolov3.errors import Yolov3Error
+
+if TYPE_CHECKING:
+    from yolov3.config import Config
+
+MODEL, SUPPRESSION, SPEED = (
+    Group(name, sort_key=order) for order, name in enumerate(("Model", "Suppression", "Speed"), 1)
+)
+
+
+def flag(group: Group, text: str, **more: Any) -> Parameter:
+    return Parameter(group=group, help=text, **more)
+
+
+Out = Annotated[Path | None, Parameter(help="The output folder. Default: a new one under runs/.")]
+Images = Annotated[Path | None, Parameter(help="The data set's folder of images. Default: COCO val2017.")]
+Annotations = Annotated[
+    Path | None, Parameter(help="COCO JSON, a folder of YOLO or VOC labels, or a Darknet .data file.")
+]
+Limit = Annotated[int | None, Parameter(help="Use only the first N images.")]
+MatchIou = Annotated[float, Parameter(help="The IoU that makes a hit, for voc_mAP and P/R/F1. Default: 0.5.")]
+
+
+@dataclass(kw_only=True)
+class Shared:
+    """Values stay text here: the settings check them, in the same words as for a YAML file."""
+
+    cfg: Annotated[str | None, flag(MODEL, "A custom model's cfg. Default: the one beside the weights.")] = None
+    names: Annotated[str | None, flag(MODEL, "A custom model's .names or .data file.")] = None
+    resize: Annotated[str | None, flag(MODEL, "letterbox or stretch.")] = None
+    tile: Annotated[str | None, flag(MODEL, "Also look at tiles of this many pixels, for small objects.")] = None
+    tile_overlap: Annotated[str | None, flag(MODEL, "The share by which tiles overlap. Default: 0.25.")] = None
+
+    set: Annotated[list[str], flag(SUPPRESSION, "KEY=VALUE for the suppressor; may repeat.")] = field(default_factory=list)
+    iou: Annotated[str | None, flag(SUPPRESSION, "The suppressor's threshold.")] = None
+    conf: Annotated[str | None, flag(SUPPRESSION, "Report scores above this (0.25), or car=0.4,default=0.2.")] = None
+    classes: Annotated[str | None, flag(SUPPRESSION, "Names or indices, such as person,car.")] = None
+    agnostic: Annotated[bool | None, flag(SUPPRESSION, "All classes suppress each other.", negative="--no-agnostic")] = None
+    multi_label: Annotated[
+        bool | None, flag(SUPPRESSION, "Whether one anchor may yield several classes.", negative="--single-label")
+    ] = None
+    max_det: Annotated[str | None, flag(SUPPRESSION, "The most detections an image.")] = None
+    plugin: Annotated[list[Path], flag(SUPPRESSION, "A Python file that registers suppressors; may repeat.")] = field(
+        default_factory=list
+    )
+
+    engine: Annotated[str | None, flag(SPEED, "auto, triton, torch or onnx.")] = None
+    device: Annotated[str | None, flag(SPEED, "auto, cpu, cuda, cuda:1 or mps.")] = None
+    batch: Annotated[str | None, flag(SPEED, "auto, or a number of images.")] = None
+    precision: Annotated[str | None, flag(SPEED, "fp32, fp16, bf16, fp8 or int8.")] = None
+    calibrate: Annotated[str | None, flag(SPEED, "A folder of typical images, for fp8 and int8.")] = None
+
+    def build(self, file: Path | None, **more: Any) -> "Config":
+        """A flag beats the file, which beats the default. `--set` and `--iou` apply last."""
+        from yolov3 import suppress
+        from yolov3.config import Config
+
+        for path in self.plugin:
+            suppress.load_plugin(path)
+        flags = {key: value for key, value in (vars(self) | more).items() if key in Config.model_fields}
+        if self.conf and "=" in self.conf:
+            flags["conf"] = _pairs("--conf", self.conf.split(","))
+        config = Config.load(file, **{key: value for key, value in flags.items() if value is not None})
+        changes = _pairs("--set", self.set) | ({} if self.iou is None else {"iou": self.iou})
+        return config.changed(suppressor=config.suppressor.as_block() | changes) if changes else config
+
+
+def _pairs(option: str, items: list[str]) -> dict[str, str | None]:
+    if bad := [item for item in items if "=" not in item]:
+        raise Yolov3Error(f"{option} takes KEY=VALUE, not {bad[0]!r}")
+    pairs = (map(str.strip, item.split("=", 1)) for item in items)
+    return {key: None if value.lower() in ("null", "none", "") else value for key, value in pairs}
+
+
+_MODEL_HELP = "yolov3 (the default), yolov3-spp, yolov3-tiny, or a .weights or exported .onnx file."
+_SIZE_HELP = "The network's input: 416 or WxH."
+_SUPPRESSOR_HELP = "nms (the default), soft_linear, soft_gaussian, diou, adaptive, combo, vote, or a plug-in's name."
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Options(Shared):
+    config: Annotated[Path | None, Parameter(help="A YAML file of settings. Flags beat it.")] = None
+    model: Annotated[str | None, flag(MODEL, _MODEL_HELP)] = None
+    size: Annotated[str | None, flag(MODEL, _SIZE_HELP)] = None
+    suppressor: Annotated[str | None, flag(SUPPRESSION, _SUPPRESSOR_HELP)] = None
+
+    def settings(self, **more: Any) -> "Config":
+        return self.build(self.config, **more)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Contestants(Shared):
+    """For the commands that set several suppressors side by side."""
+
+    config: Annotated[list[Path], Parameter(help="A YAML file to try; may repeat.")] = field(default_factory=list)
+    model: Annotated[list[str], flag(MODEL, f"{_MODEL_HELP} May repeat.")] = field(default_factory=list)
+    size: Annotated[list[str], flag(MODEL, f"{_SIZE_HELP} May repeat.")] = field(default_factory=list)
+    suppressor: Annotated[list[str], flag(SUPPRESSION, "One to try; may repeat. Default: all.")] = field(
+        default_factory=list
+    )
+
+    def settings(self) -> list[tuple[str, "Config"]]:
+        """Each contestant's label and settings. A file that names no suppressor stands for all of them."""
+        from itertools import product
+
+        from yolov3 import suppress
+        from yolov3.files import read_yaml
+
+        contestants = []
+        for model, size, file in product(self.model or [None], self.size or [None], self.config or [None]):
+            own = self.build(file, model=model, size=size, suppressor=None)
+            names = self.suppressor or suppress.names()
+            if file and "suppressor" in read_yaml(file):
+                contestants.append((file.name, own))
+                names = self.suppressor
+            contestants += [(name, self.build(file, model=model, size=size, suppressor=name)) for name in names]
+        return [each for index, each in enumerate(contestants) if each not in contestants[:index]]
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Scale:
+    out: Out = None
+    resume: Annotated[bool, Parameter(help="Go on with the run in --out, skipping what is finished.")] = False
+    workers: Annotated[int | None, flag(SPEED, "Share the work among N processes, with Ray.")] = None
+    ray: Annotated[str | None, flag(SPEED, "The address of a Ray cluster to run on.")] = None

@@ -1,0 +1,2 @@
+def val() -> None:
+    pass

@@ -1,0 +1,1 @@
+def quantised_network(*a): pass

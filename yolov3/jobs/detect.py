@@ -1,0 +1,111 @@
+"""The task of `detect`: a JSON line for each frame, annotated media, and other formats."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from yolov3.detections import Detections
+from yolov3.detector import Detector
+from yolov3.files import write_whole
+from yolov3.jobs.job import Observer, Task
+from yolov3.jobs.journal import Entry, Journal, Part
+from yolov3.jobs.records import json_line, write_csv, yolo_labels
+from yolov3.media import annotated
+from yolov3.media.frame import Frame
+from yolov3.media.sources import Source
+from yolov3.model.loading import Model
+from yolov3.pipeline import Finished, Opened, Result
+from yolov3.threads import Background, usable_cores
+from yolov3.timing import Stopwatch
+from yolov3.tracking import ObjectCounter
+
+
+@dataclass(frozen=True)
+class Detect(Task):
+    records_name = "detections.jsonl"
+
+    render: bool = True
+    formats: tuple[str, ...] = ()
+
+    def run(
+        self, detector: Detector, sources: Iterable[Source], part: Part, folder: Path, clock: Stopwatch, observe: Observer
+    ) -> None:
+        with closing(_Writer(self, detector, part, folder, clock)) as writer:
+            with closing(detector.events(part.watch(sources), clock)) as events:
+                for event in events:
+                    if isinstance(event, Opened):
+                        writer.opened = event
+                    elif isinstance(event, Result):
+                        writer.add(event.source, event.frame, event.value)
+                    else:
+                        writer.finish(event)
+                    observe(event)
+
+    def finish(self, journal: Journal, model: Model) -> None:
+        if "csv" in self.formats:
+            write_csv(journal.records, journal.folder / "detections.csv")
+        if "yolo" in self.formats:
+            write_whole(journal.folder / "classes.txt", "".join(f"{name}\n" for name in model.names).encode())
+
+
+class _Writer:
+    """Records are written at once; drawing and encoding go on behind, and a source is committed after them."""
+
+    def __init__(self, task: Detect, detector: Detector, part: Part, folder: Path, clock: Stopwatch) -> None:
+        self._task, self._config, self._part, self._folder, self._clock = task, detector.config, part, folder, clock
+        self._images = Background(workers := min(usable_cores(), 8), ahead=workers)
+        self._encoder = Background(1, ahead=8)
+        self._start_source()
+
+    def _start_source(self) -> None:
+        self.opened: Opened | None = None
+        self._video: annotated.VideoWriter | None = None
+        self._image: tuple[Frame, Detections] | None = None
+        self._detections: Counter[str] = Counter()
+        self._objects = ObjectCounter()
+
+    def add(self, source: Source, frame: Frame, found: Detections) -> None:
+        with self._clock("write"):
+            self._part.write(json_line(source.name, frame, found))
+            self._detections.update(found.labels)
+            self._objects.add(found)
+            if "yolo" in self._task.formats:
+                name = f"{source.stem}/{frame.index:06d}.txt" if self.opened else f"{source.stem}.txt"
+                write_whole(self._folder / "labels" / name, yolo_labels(frame, found))
+        if self._task.render and self.opened:
+            if not self._video:
+                path, config = self._folder / f"{source.stem}.mp4", self._config
+                self._video = annotated.VideoWriter(path, *self.opened, frame, config.every, config.timeout)
+            self._encoder.submit(self._encode, self._video, frame, found)
+        elif self._task.render:
+            self._image = frame, found
+
+    def _encode(self, video: annotated.VideoWriter, frame: Frame, found: Detections) -> None:
+        with self._clock("draw and encode"):
+            video.write(frame, found)
+
+    def finish(self, event: Finished) -> None:
+        entry = self._part.entry(event.source, event.problem)
+        entry.skipped, entry.detections, entry.objects = event.skipped, self._detections, self._objects.counts()
+        if self._video:
+            self._encoder.submit(self._video.close, True).result()
+        if self._image:
+            self._images.submit(self._save, event.source, *self._image, entry)
+        else:
+            self._part.commit(entry)
+        self._start_source()
+
+    def _save(self, source: Source, frame: Frame, found: Detections, entry: Entry) -> None:
+        with self._clock("draw and encode"):
+            path = self._folder / f"{source.stem}{annotated.image_suffix(source)}"
+            annotated.save_image(annotated.annotate(frame, found), path)
+        self._part.commit(entry)
+
+    def close(self) -> None:
+        with ExitStack() as closing_all:
+            if self._video:
+                closing_all.callback(self._video.close)
+            closing_all.callback(self._images.close)
+            closing_all.callback(self._encoder.close)

@@ -1,0 +1,35 @@
+"""The output folder of a run. Nothing that is in it already is ever overwritten."""
+
+from itertools import count
+from pathlib import Path
+
+from yolov3.errors import Yolov3Error
+from yolov3.media.sources import RUN_MARKER
+
+
+def check_out(out: Path | None, resume: bool = False) -> None:
+    """Refuses a bad `--out` before any time is spent."""
+    if out is None:
+        if resume:
+            raise Yolov3Error("--resume needs the --out of the run to go on with")
+    elif out.exists() and not out.is_dir():
+        raise Yolov3Error(f"--out {out} is a file, not a folder")
+    elif out.exists() and any(out.iterdir()):
+        if not resume:
+            raise Yolov3Error(f"{out} is not empty; choose another --out, or pass --resume to go on with a run there")
+        if not (out / RUN_MARKER).is_dir():
+            raise Yolov3Error(f"{out} holds no run to resume, and is not empty")
+
+
+def make_out(out: Path | None, command: str) -> Path:
+    """`out`, or the next free `runs/<command>-N`."""
+    for number in count(1):
+        folder = out or Path("runs", f"{command}-{number}")
+        try:
+            folder.mkdir(parents=True, exist_ok=out is not None)
+            (folder / RUN_MARKER).mkdir(exist_ok=True)
+            break
+        except OSError as error:
+            if out or not folder.exists():
+                raise Yolov3Error(f"cannot create {folder}: {error.strerror}") from None
+    return folder

@@ -1,0 +1,146 @@
+"""A task applied to many sources, with its output folder, its journal and the guards around resuming."""
+
+import json
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import filelock
+
+from yolov3.config import Config
+from yolov3.detector import Detector
+from yolov3.errors import RunFailed, Yolov3Error, listing
+from yolov3.files import digest, write_whole
+from yolov3.jobs.journal import Journal, Part
+from yolov3.media.sources import RUN_MARKER, Source
+from yolov3.model.loading import Model
+from yolov3.pipeline import Event
+from yolov3.postprocess import Selection
+from yolov3.timing import Stopwatch
+
+Observer = Callable[[Event[Any]], object]
+STATE_FORMAT = 1
+# Where the model's files lie, and how fast a run goes, do not change its results.
+FREE_TO_DIFFER = ("model", "cfg", "names", "engine", "device", "batch", "timeout", "reconnects")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is done with each source. It travels to Ray's workers, and its fields are part of a run's settings."""
+
+    records_name: ClassVar[str]
+
+    def selections(self, detector: Detector) -> list[Selection]:
+        return [detector.selection]
+
+    def run(
+        self, detector: Detector, sources: Iterable[Source], part: Part, folder: Path, clock: Stopwatch, observe: Observer
+    ) -> None:
+        """Writes each frame's record to `part`, and other files below `folder`."""
+        raise NotImplementedError
+
+    def finish(self, journal: Journal, model: Model) -> None:
+        """Writes what is made from the whole run's records."""
+
+
+@dataclass
+class Totals:
+    """Over everything in the folder, resumed work included."""
+
+    sources: int = 0
+    frames: int = 0
+    skipped: int = 0
+    problems: list[str] = field(default_factory=list)
+    detections: Counter[str] = field(default_factory=Counter)
+    objects: Counter[str] = field(default_factory=Counter)
+
+
+class Job:
+    def __init__(self, task: Task, sources: list[Source], config: Config, model: Model, folder: Path) -> None:
+        """`folder` is new, or holds an earlier run of the same job."""
+        self.task, self.sources, self.config, self.model, self.folder = task, sources, config, model, folder
+        inside = os.path.join(os.path.abspath(folder), "")
+        if clash := next((each for each in sources if os.path.abspath(each.location).startswith(inside)), None):
+            raise Yolov3Error(f"the source {clash.name} lies in the output folder, where it could be overwritten")
+        self._lock = filelock.FileLock(folder / RUN_MARKER / "lock", blocking=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise Yolov3Error(f"another run is writing to {folder}") from None
+        self.is_new = self._record_settings()
+        self.journal = Journal(folder, task.records_name)
+        self.journal.begin()
+        self.remaining = self.journal.remaining(sources)
+        self.clock = Stopwatch()
+        self.frames, self.seconds = 0, 0.0
+        """Of this run alone."""
+
+    def _record_settings(self) -> bool:
+        settings = {key: value for key, value in self.config.portable().items() if key not in FREE_TO_DIFFER}
+        settings |= {"model": digest(self.model.key, self.model.names), "command": type(self.task).__name__}
+        settings = json.loads(json.dumps(settings | asdict(self.task) | {"state_format": STATE_FORMAT}))
+        path = self.folder / RUN_MARKER / "settings.json"
+        if not path.exists():
+            if any(each.name != RUN_MARKER for each in self.folder.iterdir()):
+                raise Yolov3Error(f"{self.folder} holds no run of this command to resume")
+            write_whole(path, json.dumps(settings).encode())
+            write_whole(self.folder / "config.yaml", self.config.to_yaml())
+            return True
+        earlier = json.loads(path.read_bytes())
+        differences = [
+            "the model's weights, cfg, size or names differ" if key == "model" else f"{key} was {was}, and is {now}"
+            for key, now in settings.items()
+            # A driver on Ray does not know which precision its workers choose.
+            if (was := earlier.get(key)) != now and not (key == "precision" and "auto" in (was, now))
+        ]
+        if differences:
+            self._lock.release()
+            raise Yolov3Error(f"cannot resume the run in {self.folder}:{listing(differences)}")
+        return False
+
+    def run_here(self, detector: Detector, observe: Observer) -> None:
+        with self.running(), closing(self.journal.open_part()) as part:
+            try:
+                self.task.run(detector, self.remaining, part, self.folder, self.clock, observe)
+            finally:
+                self.frames = part.frames
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Times the work, and leaves the folder in order however that ends."""
+        start = time.perf_counter()
+        try:
+            try:
+                yield
+            finally:
+                self.seconds = time.perf_counter() - start
+                self.journal.merge(self.sources)
+                if self.journal.records.exists():
+                    self.task.finish(self.journal, self.model)
+        except (Yolov3Error, OSError, MemoryError) as error:
+            cause = getattr(error, "strerror", None) or str(error) or "out of memory"
+            raise RunFailed(f"the run in {self.folder} stopped: {cause}. --resume goes on from there") from error
+        finally:
+            self._lock.release()
+
+    def totals(self) -> Totals:
+        totals = Totals()
+        for entry in self.journal.entries():
+            totals.sources += 1
+            totals.frames += entry.frames
+            totals.skipped += entry.skipped
+            totals.problems += [f"{entry.name}: {entry.problem}"] if entry.problem else []
+            totals.detections.update(entry.detections)
+            totals.objects.update(entry.objects)
+        return totals
+
+    def discard(self) -> None:
+        """Removes a new folder that holds no result, so that the same `--out` can be tried again."""
+        if self.is_new:
+            shutil.rmtree(self.folder)
