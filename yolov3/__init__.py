@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 __all__ = ["Detections", "Detector", "Yolov3Error", "validate"]
 
 # Imported on first use, so that `--help` and `yolov3.suppress` do not pay for the rest.
-_HOMES = {"Detections": "detections", "Detector": "detector", "Yolov3Error": "errors", "validate": "evaluate.validation"}
+_HOMES = {
+    "Detections": "detections",
+    "Detector": "detector",
+    "Yolov3Error": "errors",
+    "validate": "evaluate.validation",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,11 +18,11 @@ from yolov3.engines.runner import Runner
 from yolov3.errors import UnreadableSource, listing
 from yolov3.media.frame import Frame
 from yolov3.media.inputs import as_frame
-from yolov3.media.resize import place
+from yolov3.media.resize import network_input, place
 from yolov3.media.sources import Source, find_sources
 from yolov3.model.loading import load_model
 from yolov3.pipeline import Event, Finished, Pipeline, Result
-from yolov3.postprocess import Candidates, Selection, select
+from yolov3.postprocess import Candidates, Selection, check_compiles, select
 from yolov3.threads import batched
 from yolov3.timing import Stopwatch
 from yolov3.tracking import Tracker
@@ -141,18 +141,25 @@ class Detector:
         work = partial(self._candidates, floor=floor, clock=clock)
         return Pipeline(work, self.runner, self.config, clock).run(sources)
 
-    def warm_up(self, selections: Sequence[Selection], many: bool) -> None:
-        """Loads and compiles what a run needs, so that it fails before it starts and is timed without that."""
+    def warm_up(self, selections: Sequence[Selection], sources: Sequence[Source]) -> None:
+        """Loads and compiles what a run needs, so that it fails before it starts and is timed without that.
+
+        No selections means a run for candidates.
+        """
+        many = len(sources) > self.runner.batch or (sources[0].is_file and not sources[0].is_image)
         runner = self.runner.for_throughput[0] if many else self.runner
         runner.engine.load()
         blank = Frame.of(np.zeros((32, 32, 3), np.uint8))
         if runner.is_lazy:
-            self._detect(runner, [blank] * (runner.batch if many else 1), selections, Stopwatch())
+            blanks = [blank] * (runner.batch if many or self.config.tile else len(sources))
+            if selections:
+                self._detect(runner, blanks, selections, Stopwatch())
+            else:
+                self._candidates(runner, blanks, 1.0, Stopwatch())
+        else:
+            network_input([blank], self.model)
         if not runner.fuses(self.config.suppressor) or self.config.tile:
-            rows = np.zeros((1, 5 + len(self.names)), np.float32)
-            rows[0, 2:] = 1
-            one_box = Candidates.of(rows, 0, place(blank, self.model))
-            select(one_box, self.config.suppressor, selections[0], runner.engine.device)
+            check_compiles(self.config.suppressor, self.selection, runner.engine.device)
 
     def _detect(
         self, runner: Runner, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch

@@ -1,6 +1,7 @@
 """Reading small text files, writing files whole, and the cache on disk."""
 
 import hashlib
+import json
 import os
 import tempfile
 import uuid
@@ -80,6 +81,10 @@ def written_whole(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, data: bytes) -> None:
     with written_whole(path) as partial:
         partial.write_bytes(data)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_whole(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def cache_dir() -> Path:

@@ -135,7 +135,9 @@ def keep(admitted: Candidates, rule: Suppressor, selection: Selection, device: s
 
     boxes, scores, groups = (torch.tensor(array, device=device) for array in arrays)
     if is_fused(rule):
-        return Kept(*(part.cpu().numpy() for part in rule(boxes, scores, groups, selection.conf, selection.loop_max_det)))
+        return Kept(
+            *(part.cpu().numpy() for part in rule(boxes, scores, groups, selection.conf, selection.loop_max_det))
+        )
     try:
         answer = rule(boxes, scores, groups, selection.conf, selection.loop_max_det)
         kept = Kept(*(torch.as_tensor(part).detach().cpu().numpy() for part in answer))
@@ -152,3 +154,10 @@ def select(candidates: Candidates, rule: Suppressor, selection: Selection, devic
     admitted = candidates.admitted(rule, selection)
     kept = keep(admitted, rule, selection, device)
     return selection.report(kept.boxes, kept.scores, admitted.class_ids[kept.indices], candidates.placement)
+
+
+def check_compiles(rule: Suppressor, selection: Selection, device: str = "cpu") -> None:
+    """Runs the suppressor on one box, so that a bad plug-in fails before any work and compiling is never timed."""
+    decoded = np.ones((1, 5 + len(selection.names)), np.float32)
+    decoded[0, :2] = 0
+    select(Candidates.of(decoded, 0, Placement(1, 1, 0, 0, 1, 1)), rule, replace(selection, multi_label=True), device)

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from yolov3.cli import terminal
 from yolov3.cli.options import Options, Scale
 from yolov3.errors import UnreadableSource, Yolov3Error, listing
+from yolov3.report.tables import stage_times
 
 if TYPE_CHECKING:
     from yolov3.jobs.job import Job
@@ -23,7 +24,9 @@ def detect(
     render: Annotated[bool, Parameter(help="Write annotated media (the default).", negative="--no-render")] = True,
     show: Annotated[bool, Parameter(help="Show a live window; q closes it.")] = False,
     format: Annotated[list[Literal["yolo", "csv"]] | None, Parameter(help="Also write this form; may repeat.")] = None,
-    track: Annotated[bool | None, Parameter(help="Give each object an id, and count them.", negative="--no-track")] = None,
+    track: Annotated[
+        bool | None, Parameter(help="Give each object an id, and count them.", negative="--no-track")
+    ] = None,
     smooth: Annotated[bool | None, Parameter(help="Track, and steady the boxes.", negative="--no-smooth")] = None,
     every: Annotated[str | None, Parameter(help="Handle each Nth frame of a video.")] = None,
     timeout: Annotated[str | None, Parameter(help="Seconds of silence that end a connection. Default: 10.")] = None,
@@ -78,7 +81,7 @@ def _summarise(job: "Job") -> int:
     if job.frames:
         frames = f"{job.frames:,} frame{'s' * (job.frames != 1)}"
         terminal.say(f"{frames} in {job.seconds:.2f} s: {job.frames / job.seconds:,.1f} FPS")
-        terminal.say(terminal.stage_times(job.clock.milliseconds_each(job.frames)))
+        terminal.say(stage_times(job.clock.milliseconds_each(job.frames)))
     if totals.sources:
         terminal.say(f"Detections: {_by_class(totals.detections)}")
         if job.config.track or job.config.smooth:

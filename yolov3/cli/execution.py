@@ -34,8 +34,7 @@ class Execution:
 
     def prepare(self, task: Task, sources: list[Source], command: str) -> Job:
         if self.detector:
-            many = len(sources) > 1 or (sources[0].is_file and not sources[0].is_image)
-            self.detector.warm_up(task.selections(self.detector), many)
+            self.detector.warm_up(task.selections(self.detector), sources)
         folder = make_out(self.scale.out, command)
         job = Job(task, sources, self.config, self.model, folder)
         if finished := len(sources) - len(job.remaining):

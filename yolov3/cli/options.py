@@ -39,11 +39,15 @@ class Shared:
     tile: Annotated[str | None, flag(MODEL, "Also look at tiles of this many pixels, for small objects.")] = None
     tile_overlap: Annotated[str | None, flag(MODEL, "The share by which tiles overlap. Default: 0.25.")] = None
 
-    set: Annotated[list[str], flag(SUPPRESSION, "KEY=VALUE for the suppressor; may repeat.")] = field(default_factory=list)
+    set: Annotated[list[str], flag(SUPPRESSION, "KEY=VALUE for the suppressor; may repeat.")] = field(
+        default_factory=list
+    )
     iou: Annotated[str | None, flag(SUPPRESSION, "The suppressor's threshold.")] = None
     conf: Annotated[str | None, flag(SUPPRESSION, "Report scores above this (0.25), or car=0.4,default=0.2.")] = None
     classes: Annotated[str | None, flag(SUPPRESSION, "Names or indices, such as person,car.")] = None
-    agnostic: Annotated[bool | None, flag(SUPPRESSION, "All classes suppress each other.", negative="--no-agnostic")] = None
+    agnostic: Annotated[
+        bool | None, flag(SUPPRESSION, "All classes suppress each other.", negative="--no-agnostic")
+    ] = None
     multi_label: Annotated[
         bool | None, flag(SUPPRESSION, "Whether one anchor may yield several classes.", negative="--single-label")
     ] = None
@@ -109,7 +113,7 @@ class Contestants(Shared):
         default_factory=list
     )
 
-    def settings(self) -> list[tuple[str, "Config"]]:
+    def settings(self, **more: Any) -> list[tuple[str, "Config"]]:
         """Each contestant's label and settings. A file that names no suppressor stands for all of them."""
         from itertools import product
 
@@ -118,12 +122,13 @@ class Contestants(Shared):
 
         contestants = []
         for model, size, file in product(self.model or [None], self.size or [None], self.config or [None]):
-            own = self.build(file, model=model, size=size, suppressor=None)
+            own = self.build(file, model=model, size=size, suppressor=None, **more)
             names = self.suppressor or suppress.names()
             if file and "suppressor" in read_yaml(file):
-                contestants.append((file.name, own))
+                is_ambiguous = sum(other.name == file.name for other in self.config) > 1
+                contestants.append((str(file) if is_ambiguous else file.name, own))
                 names = self.suppressor
-            contestants += [(name, self.build(file, model=model, size=size, suppressor=name)) for name in names]
+            contestants += [(name, self.build(file, model=model, size=size, suppressor=name, **more)) for name in names]
         return [each for index, each in enumerate(contestants) if each not in contestants[:index]]
 
 

@@ -1,11 +1,14 @@
 """One progress bar for a run, with FPS and the time left."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from yolov3.cli import terminal
+from yolov3.detector import Detector
 from yolov3.media.sources import Source
 from yolov3.pipeline import Event, Opened, Result
 
@@ -43,7 +46,9 @@ class Bar:
             text = f"{self.count:,.0f} {self._unit}, {self.count / elapsed:,.1f} {self._rate}"
             self._progress.update(self._task, completed=self.done, total=self.total, description=text)
             if not self._is_live:
-                left = f", {elapsed * max(self.total / self.done - 1, 0):,.0f} s left" if self.total and self.done else ""
+                left = (
+                    f", {elapsed * max(self.total / self.done - 1, 0):,.0f} s left" if self.total and self.done else ""
+                )
                 terminal.tell(text + left)
 
 
@@ -62,3 +67,16 @@ class FrameBar(Bar):
         elif isinstance(event, Opened) and (frames := getattr(event.feed, "expected_frames", None)):
             self._opened, self._video_frames = self._opened + 1, self._video_frames + frames
             self.total = self._images + self._video_frames / self._every * self._videos / self._opened
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[Detector, list[Source]], FrameBar]]:
+    """For commands that may run the network more than once, or not at all: announces each pass and gives it a bar."""
+    with ExitStack() as bars:
+
+        def watch(detector: Detector, sources: list[Source]) -> FrameBar:
+            bars.close()
+            terminal.announce(detector)
+            return bars.enter_context(FrameBar(sources, detector.config.every))
+
+        yield watch

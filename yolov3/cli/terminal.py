@@ -56,11 +56,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         say("  ".join([line[0] + spaces[0], *map(str.__add__, spaces[1:], line[1:])]).rstrip())
 
 
-def stage_times(milliseconds: dict[str, float]) -> str:
-    stages = ", ".join(f"{stage} {time:.2f}" for stage, time in milliseconds.items())
-    return f"Milliseconds a frame (stages overlap): {stages}"
-
-
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(record.getMessage())

@@ -10,7 +10,11 @@ from yolov3.errors import Yolov3Error
 from yolov3.hardware import interprets_triton, resolve_device, runs_triton
 from yolov3.model.loading import Model
 
-PRECISIONS = {"triton": ("fp16", "bf16", "fp32", "fp8"), "torch": ("fp16", "bf16", "fp32"), "onnx": ("fp32", "fp16", "int8")}
+PRECISIONS = {
+    "triton": ("fp16", "bf16", "fp32", "fp8"),
+    "torch": ("fp16", "bf16", "fp32"),
+    "onnx": ("fp32", "fp16", "int8"),
+}
 
 
 def create_runner(model: Model, config: Config) -> Runner:
@@ -48,7 +52,9 @@ def choose(model: Model, config: Config) -> tuple[str, str, str]:
     precision: str = config.precision
     if model.exported_precision:
         if name not in ("auto", "onnx") or precision not in ("auto", model.exported_precision) or config.calibrate:
-            raise Yolov3Error(f"{model.path} runs as it was exported: on the onnx engine, in {model.exported_precision}")
+            raise Yolov3Error(
+                f"{model.path} runs as it was exported: on the onnx engine, in {model.exported_precision}"
+            )
         name, precision = "onnx", model.exported_precision
     if precision == "int8" and config.device not in ("auto", "cpu"):
         raise Yolov3Error("int8 runs on the CPU; on a GPU, use fp16 or fp8")
@@ -69,7 +75,9 @@ def choose(model: Model, config: Config) -> tuple[str, str, str]:
         raise Yolov3Error(f"the {name} engine has no {precision}; use --engine {able}")
     if name == "triton" and not runs_triton(device) and not (device == "cpu" and interprets_triton()):
         needs = "fp8 needs an NVIDIA card of compute capability 8.9 or more"
-        needs = needs if precision == "fp8" else "the triton engine needs an NVIDIA card of compute capability 8.0 or more"
+        needs = (
+            needs if precision == "fp8" else "the triton engine needs an NVIDIA card of compute capability 8.0 or more"
+        )
         lacking = "" if find_spec("triton") else ", and Triton is not installed"
         raise Yolov3Error(f"{needs}; the device is {device}{lacking}")
     return name, device, precision

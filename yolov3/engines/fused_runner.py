@@ -58,7 +58,9 @@ class FusedRunner(TensorRunner):
     ) -> list[list[Detections]]:
         capacity = self._capacity
         tail = self.suppression(recipe, steps, capacity)
-        has_nan, *outputs = self._launch(frames, "network and suppress", (recipe, steps, capacity), tail, _to_host, clock)
+        has_nan, *outputs = self._launch(
+            frames, "network and suppress", (recipe, steps, capacity), tail, _to_host, clock
+        )
         self._require_numbers(has_nan.any())
         results: list[list[Detections]] = [[] for _ in frames]
         for (selection, _), rows in zip(steps, outputs, strict=True):

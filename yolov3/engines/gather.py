@@ -71,7 +71,9 @@ def _gather(
         for first in range(0, CLASSES, COLUMNS):
             label = first + tl.arange(0, COLUMNS)[None, :] + 0 * anchor[:, None]
             present = live[:, None] & (label < CLASSES)
-            score = objectness[:, None] * PROBABILITY(tl.load(row[:, None] + 5 + label, mask=present, other=0.0).to(tl.float32))
+            score = objectness[:, None] * PROBABILITY(
+                tl.load(row[:, None] + 5 + label, mask=present, other=0.0).to(tl.float32)
+            )
             score = tl.where(present & (score > floor), score, 0.0)
             if MULTI_LABEL:
                 _push(pool, anchor[:, None], label, score, score > 0, CLASSES)

@@ -30,7 +30,13 @@ class Detect(Task):
     formats: tuple[str, ...] = ()
 
     def run(
-        self, detector: Detector, sources: Iterable[Source], part: Part, folder: Path, clock: Stopwatch, observe: Observer
+        self,
+        detector: Detector,
+        sources: Iterable[Source],
+        part: Part,
+        folder: Path,
+        clock: Stopwatch,
+        observe: Observer,
     ) -> None:
         with closing(_Writer(self, detector, part, folder, clock)) as writer:
             with closing(detector.events(part.watch(sources), clock)) as events:

@@ -40,7 +40,13 @@ class Task:
         return [detector.selection]
 
     def run(
-        self, detector: Detector, sources: Iterable[Source], part: Part, folder: Path, clock: Stopwatch, observe: Observer
+        self,
+        detector: Detector,
+        sources: Iterable[Source],
+        part: Part,
+        folder: Path,
+        clock: Stopwatch,
+        observe: Observer,
     ) -> None:
         """Writes each frame's record to `part`, and other files below `folder`."""
         raise NotImplementedError
@@ -74,7 +80,7 @@ class Job:
         except filelock.Timeout:
             raise Yolov3Error(f"another run is writing to {folder}") from None
         self.is_new = self._record_settings()
-        self.journal = Journal(folder, task.records_name)
+        self.journal = Journal(folder.absolute(), task.records_name)
         self.journal.begin()
         self.remaining = self.journal.remaining(sources)
         self.clock = Stopwatch()
@@ -114,7 +120,7 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Times the work, and leaves the folder in order however that ends."""
-        start = time.perf_counter()
+        self.started, start = time.time(), time.perf_counter()
         try:
             try:
                 yield

@@ -44,7 +44,9 @@ def annotate(frame: Frame, found: Detections) -> np.ndarray:
 class VideoWriter:
     """Frames are stored upright, at the first one's size rounded up to even numbers."""
 
-    def __init__(self, path: Path, source: Source, feed: Video | Live, first: Frame, every: int, timeout: float) -> None:
+    def __init__(
+        self, path: Path, source: Source, feed: Video | Live, first: Frame, every: int, timeout: float
+    ) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._size = first.width, first.height
         self._time_base = feed.time_base if isinstance(feed, Video) else Fraction(1, 90000)

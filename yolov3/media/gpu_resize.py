@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from yolov3.formula.triton_xp import compiled
 from yolov3.formula.xp import Value
 from yolov3.media import resize, yuv
 from yolov3.media.frame import Frame
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 BLOCK = 512
 PADDING = tl.constexpr(resize.PADDING)
 IDENTITY = tuple(np.eye(3, 4).ravel().tolist())
+source_position, grey = compiled(resize.source_position), compiled(resize.grey)
 _nvjpeg = threading.Lock()
 
 
@@ -82,8 +84,8 @@ def decode_jpegs(frames: Sequence[Frame], device: str) -> None:
 @triton.jit
 def _taps(position: Value, start: Value, length: Value, source_length: Value) -> Value:
     """The two source pixels around an output pixel's centre, and the second one's weight."""
-    centre = tl.maximum((position - start + 0.5) * source_length / length - 0.5, 0.0)
-    first = tl.minimum(centre.to(tl.int32), source_length - 1)
+    centre = source_position(position - start, length, source_length)
+    first = centre.to(tl.int32)
     return first, tl.minimum(first + 1, source_length - 1), centre - first
 
 
@@ -127,7 +129,11 @@ def _resize(
     else:
         down, across = _taps(y, top, height, rows), _taps(x, left, width, columns)
 
-    red, green, blue = tl.full((BLOCK,), 0, tl.float32), tl.full((BLOCK,), 0, tl.float32), tl.full((BLOCK,), 0, tl.float32)
+    red, green, blue = (
+        tl.full((BLOCK,), 0, tl.float32),
+        tl.full((BLOCK,), 0, tl.float32),
+        tl.full((BLOCK,), 0, tl.float32),
+    )
     for i in tl.static_range(2):
         for j in tl.static_range(2):
             row = tl.where(flip_rows != 0, rows - 1 - down[i], down[i])
@@ -141,7 +147,7 @@ def _resize(
             green += weight * tl.clamp(a * matrix[4] + b * matrix[5] + c * matrix[6] + matrix[7], 0.0, 255.0)
             blue += weight * tl.clamp(a * matrix[8] + b * matrix[9] + c * matrix[10] + matrix[11], 0.0, 255.0)
 
-    colours = (red, green, blue) if CHANNELS == 3 else (0.299 * red + 0.587 * green + 0.114 * blue,)
+    colours = (red, green, blue) if CHANNELS == 3 else (grey(red, green, blue),)
     for channel in tl.static_range(CHANNELS):
         value = tl.where(inside, colours[channel], PADDING).to(out.dtype.element_ty)
         tl.store(out + pixel * CHANNELS + channel, value, mask=pixel < HEIGHT * WIDTH)

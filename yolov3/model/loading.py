@@ -69,7 +69,9 @@ def load_model(config: Config) -> Model:
     if model.names_file:
         names = read_names(model.names_file)
         if len(names) != len(model.names):
-            raise Yolov3Error(f"{model.names_file} holds {len(names)} names, but the model has {len(model.names)} classes")
+            raise Yolov3Error(
+                f"{model.names_file} holds {len(names)} names, but the model has {len(model.names)} classes"
+            )
         model = replace(model, names=names)
     return replace(model, resize=config.resize or model.resize)
 

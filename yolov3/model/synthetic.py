@@ -24,7 +24,9 @@ def write_random_weights(graph: Graph, images: np.ndarray, path: Path, seed: int
     random = torch.Generator().manual_seed(seed)
     shapes = graph.kernel_shapes()
     head_of = {head.inputs[0]: head for head in graph.heads.values()}
-    rows = sum(graph.shapes[index].height * graph.shapes[index].width * len(h.anchors) for index, h in graph.heads.items())
+    rows = sum(
+        graph.shapes[index].height * graph.shapes[index].width * len(h.anchors) for index, h in graph.heads.items()
+    )
     shares = [min(crowding * count / rows, 0.9) for count in STANDARD_LOAD]
 
     def calibrate(index: int, inputs: list[Tensor]) -> Tensor:

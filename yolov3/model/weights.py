@@ -60,7 +60,11 @@ def require_fit(path: Path, graph: Graph, described_by: object) -> None:
         sizes[head.inputs[0]] // (5 + head.classes) for head in graph.heads.values() if head.inputs[0] in sizes
     )
     ends = dict(zip(accumulate(sizes.values()), sizes, strict=True))
-    if per_class and (found - needed) % per_class == 0 and (classes := graph.classes + (found - needed) // per_class) > 0:
+    if (
+        per_class
+        and (found - needed) % per_class == 0
+        and (classes := graph.classes + (found - needed) // per_class) > 0
+    ):
         filters = " or ".join(sorted({str(len(head.anchors) * (5 + classes)) for head in graph.heads.values()}))
         cause = f"It would fit with classes={classes} in each [yolo] layer and filters={filters} in the layer before"
     elif found in ends:
@@ -89,6 +93,8 @@ def read_weights(path: Path, graph: Graph) -> dict[int, Kernel]:
                     weight *= gain[:, None, None, None]
                     bias = bias - mean * gain
             if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
-                raise Yolov3Error(f"{path}: layer {index} holds NaN or infinity; its training diverged, or it is damaged")
+                raise Yolov3Error(
+                    f"{path}: layer {index} holds NaN or infinity; its training diverged, or it is damaged"
+                )
             kernels[index] = Kernel(weight, bias)
     return kernels

@@ -67,7 +67,9 @@ class Builder:
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Symbol:
         """Inputs that are not symbols become constants: Python's floats as float32, and its integers as int64."""
         name = f"{kind}_{len(self.graph.node)}"
-        self.graph.node.append(helper.make_node(kind, [self._name(each) for each in inputs], [name], name, **attributes))
+        self.graph.node.append(
+            helper.make_node(kind, [self._name(each) for each in inputs], [name], name, **attributes)
+        )
         return Symbol(self, name)
 
     def _name(self, value: Any) -> str:

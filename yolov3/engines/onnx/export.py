@@ -60,7 +60,9 @@ def _nms_threshold(config: Config) -> float:
         and rule.iou_small in (None, rule.iou)
         and rule.vote is None
     ):
-        raise Yolov3Error(f"--with-nms writes ONNX's own operator, which is plain nms; the suppressor is {rule.as_block()}")
+        raise Yolov3Error(
+            f"--with-nms writes ONNX's own operator, which is plain nms; the suppressor is {rule.as_block()}"
+        )
     for key in ("agnostic", "max_det", "tile"):
         if getattr(config, key):
             raise Yolov3Error(f"--with-nms cannot hold {key}; apply it to the file's output instead")
@@ -72,7 +74,9 @@ def _decode(rows: Symbol, model: Model) -> tuple[Symbol, Symbol]:
     assert decoder.cells is not None
     raw = tuple(rows.part(2, column, column + 1) for column in range(4))
     corners = translate(decoder.box, builder)(raw, tuple(decoder.cells.T[..., None]))
-    return builder.concat(corners, axis=2), translate(decoder.probability, builder)(rows.part(2, 4, 5 + len(model.names)))
+    return builder.concat(corners, axis=2), translate(decoder.probability, builder)(
+        rows.part(2, 4, 5 + len(model.names))
+    )
 
 
 def _nms(boxes: Symbol, probabilities: Symbol, selection: Selection, threshold: float) -> Symbol:

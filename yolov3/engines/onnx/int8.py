@@ -1,1 +1,2 @@
-def quantised_network(*a): pass
+def quantised_network(*a):
+    pass

@@ -22,7 +22,12 @@ class TritonEngine(Engine):
     name = "triton"
 
     def __init__(
-        self, model: Model, device: str, precision: str, calibration: Calibration | None = None, card: Card | None = None
+        self,
+        model: Model,
+        device: str,
+        precision: str,
+        calibration: Calibration | None = None,
+        card: Card | None = None,
     ) -> None:
         super().__init__(device, precision)
         card = card or Card.of(device)
@@ -88,7 +93,9 @@ class _Pass:
                 self.buffers[index, form] = self._buffer(route, form)[..., first : first + channels]
             else:
                 dtype = fp8.FP8 if form == NARROW else self.engine.dtype
-                self.buffers[index, form] = self.images.new_empty((len(self.images), height, width, channels), dtype=dtype)
+                self.buffers[index, form] = self.images.new_empty(
+                    (len(self.images), height, width, channels), dtype=dtype
+                )
         return self.buffers[index, form]
 
     def _convolve(self, index: int) -> None:

@@ -55,7 +55,9 @@ class FusedConv:
     ) -> None:
         layer = self.layer
         images, height, width, channels = x.shape
-        out_height, out_width = ((side + 2 * layer.padding - layer.size) // layer.stride + 1 for side in (height, width))
+        out_height, out_width = (
+            (side + 2 * layer.padding - layer.size) // layer.stride + 1 for side in (height, width)
+        )
         pixels = images * out_height * out_width
         tile = choose_tile(pixels, layer.filters, layer.size, self.deepest, x.element_size(), self.card)
         overlap_launch = self.card.capability >= (9, 0) and not triton.knobs.runtime.interpret

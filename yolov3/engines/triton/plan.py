@@ -37,7 +37,9 @@ class Plan:
         if self.graph.readers[index] != [index + 1]:
             return Fusion(index)
         match self.graph.layers[index + 1]:
-            case Shortcut(inputs=(_, other), activation="linear") if self.graph.shapes[other] == self.graph.shapes[index]:
+            case Shortcut(inputs=(_, other), activation="linear") if (
+                self.graph.shapes[other] == self.graph.shapes[index]
+            ):
                 return Fusion(index + 1, residual=other)
             case Upsample(factor=2):
                 return Fusion(index + 1, upsample=2)

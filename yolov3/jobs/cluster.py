@@ -1,0 +1,225 @@
+"""Shares a job among Ray workers. Each runs the ordinary pipeline on its units; only a unit's number is sent."""
+
+import logging
+import os
+import shutil
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import msgspec
+
+from yolov3.config import Config
+from yolov3.errors import Yolov3Error
+from yolov3.jobs.job import Job
+from yolov3.jobs.worker import Briefing, Report, Worker, write_unit
+from yolov3.media.sources import Source
+from yolov3.model.loading import load_model
+from yolov3.postprocess import Selection
+from yolov3.threads import batched, usable_cores
+
+PATIENCE = 15
+"""Seconds to wait for the cluster, or for a node."""
+MOST_IMAGES_A_UNIT = 2048
+UNITS_A_WORKER = 16
+CORES_A_WORKER = 4
+"""On a cluster without GPUs, unless `--workers` says how many there are."""
+
+
+@contextmanager
+def private_ray() -> Iterator[None]:
+    """For starting a Ray that talks to nothing but this machine.
+
+    Even with the dashboard and usage statistics off, Ray starts a dashboard process, which asks the cloud providers'
+    metadata addresses where it runs. There is no switch for that, so the process is not started.
+    """
+    from ray._private.node import Node
+
+    with mock.patch.object(Node, "start_api_server", lambda node, **_: setattr(node, "_webui_url", "")):
+        yield
+
+
+class Cluster:
+    def __init__(self, config: Config, workers: int | None, address: str | None, plugins: Sequence[Path]) -> None:
+        if not find_spec("ray") or not find_spec("pyarrow"):
+            raise Yolov3Error("--workers and --ray need Ray. In the project's folder, run: pip install '.[ray]'")
+        if workers is not None and workers < 1:
+            raise Yolov3Error(f"--workers is {workers}: it should be at least 1")
+        if ":" in config.device:
+            raise Yolov3Error(
+                "Ray gives each worker its card, so use --device cuda, and CUDA_VISIBLE_DEVICES to choose"
+            )
+        self.model = load_model(config)
+        Selection.of(config, self.model.names)
+        self._config, self._plugins = config, plugins
+        _connect(address)
+        import ray
+
+        resources = ray.cluster_resources()
+        on_cpu = config.device == "cpu" or config.precision == "int8"
+        cores, cards = int(resources.get("CPU", 0)), 0 if on_cpu else int(resources.get("GPU", 0))
+        if not cores or (config.device == "cuda" and not cards):
+            raise Yolov3Error(f"the Ray cluster has no {'GPU' if cores else 'CPU'} to run on")
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU" if cards else "CPU")]
+        self._nodes = {node["NodeID"]: node["NodeManagerHostname"] for node in nodes}
+        # A node holds whole workers, so the share is the largest with which they all find room.
+        sizes = [int(node["Resources"].get("CPU", 0)) for node in nodes]
+        self.workers = workers or cards or sum(max(size // CORES_A_WORKER, 1) for size in sizes)
+        if self.workers > (cards or cores):
+            raise Yolov3Error(
+                f"--workers is {workers}, but there are only {cards or cores} {'GPUs' if cards else 'cores'}"
+            )
+        room = [int(node["Resources"]["GPU"]) if cards else self.workers for node in nodes]
+        self._cores = next(
+            (
+                share
+                for share in range(max(sizes), 0, -1)
+                if sum(min(size // share, most) for size, most in zip(sizes, room, strict=True)) >= self.workers
+            ),
+            0,
+        )
+        self._cards = min(cards, 1)
+
+    def __repr__(self) -> str:
+        share = f"{self._cores} core{'s' * (self._cores != 1)}{' and a GPU' * self._cards}"
+        return f"{self.model.name} on Ray: {self.workers} workers on {len(self._nodes)} nodes, each with {share}"
+
+    def run(self, job: Job, advance: Callable[[int, float], object]) -> None:
+        """`advance` hears of each unit's frames and its share of the work."""
+        import ray
+
+        try:
+            shares = self._write_units(job)
+            briefing = self._write_briefing(job)
+            self._check_nodes(job, briefing)
+        except Yolov3Error:
+            job.discard()
+            raise
+        with job.running():
+            try:
+                for row in self._dataset(briefing, len(shares)).iter_rows() if shares else ():
+                    report = msgspec.json.decode(row["report"], type=Report)
+                    if report.error:
+                        raise Yolov3Error(report.error)
+                    if not job.frames and report.frames:
+                        logging.getLogger(__name__).info("Workers run %s", report.detector)
+                    job.frames += report.frames
+                    for stage, seconds in report.stages.items():
+                        job.clock.add(stage, seconds)
+                    advance(report.frames, shares[report.unit])
+            except ray.exceptions.RayError as error:
+                raise Yolov3Error(f"Ray gave up: {str(error).strip().splitlines()[-1]}") from error
+            finally:
+                ray.shutdown()
+        shutil.rmtree(job.journal.scratch, ignore_errors=True)
+
+    def _write_units(self, job: Job) -> list[float]:
+        """Each video is a unit, and so is each run of images. The largest come first, so that workers end together."""
+        images = [source for source in job.remaining if source.is_image]
+        length = min(max(len(images) // (UNITS_A_WORKER * self.workers), 1), MOST_IMAGES_A_UNIT)
+        units = [[source] for source in job.remaining if not source.is_image] + list(batched(images, length))
+        if camera := next((unit[0] for unit in units if unit[0].is_camera), None):
+            raise Yolov3Error(f"camera {camera.name} cannot be shared among workers; leave out --workers and --ray")
+        sizes = [sum(map(_size, unit)) for unit in units]
+        order = sorted(range(len(units)), key=lambda index: -sizes[index])
+        for number, index in enumerate(order):
+            write_unit(job.journal, number, units[index])
+        total = sum(sizes)
+        return [sizes[index] / total for index in order]
+
+    def _write_briefing(self, job: Job) -> Briefing:
+        """Copies the model's files and the plug-ins into the output folder, which every node sees."""
+        scratch = job.journal.scratch
+        (scratch / "model").mkdir(parents=True, exist_ok=True)
+
+        def carry(path: Path | None, name: str) -> str | None:
+            return str(shutil.copyfile(path, scratch / "model" / name)) if path else None
+
+        model = self.model
+        weights = carry(model.path, f"{model.name}{model.path.suffix}")
+        (names := scratch / "model" / "model.names").write_text("\n".join(model.names), "utf-8")
+        settings = self._config.portable() | {
+            "model": weights,
+            "cfg": carry(model.cfg, "model.cfg"),
+            "names": str(names),
+        }
+        plugins = [str(carry(path, f"{number}-{path.name}")) for number, path in enumerate(self._plugins)]
+        urls = {source.stem: source.location for source in job.remaining if not source.is_file}
+        return Briefing(job.task, job.journal, os.getcwd(), settings, plugins, self._cores, urls)
+
+    def _check_nodes(self, job: Job, briefing: Briefing) -> None:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        one_a_folder = {os.path.dirname(source.location): source.location for source in job.remaining if source.is_file}
+        paths = [briefing.settings["model"], *list(one_a_folder.values())[:: max(len(one_a_folder) // 200, 1)]]
+        paths += [briefing.settings["calibrate"]] if briefing.settings["calibrate"] else []
+        paths = [os.path.abspath(path) for path in paths if os.path.exists(path)]
+        look = ray.remote(num_cpus=0)(_unseen)
+        asked = [
+            look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(paths)
+            for node in self._nodes
+        ]
+        try:
+            answers = ray.get(asked, timeout=PATIENCE)
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise Yolov3Error(f"a node of the cluster does not answer, or lacks yolov3: {cause}") from None
+        for host, unseen in zip(self._nodes.values(), answers, strict=True):
+            if unseen:
+                raise Yolov3Error(
+                    f"the node {host} cannot see {unseen[0]}; sources and --out must be on a shared file system"
+                )
+
+    def _dataset(self, briefing: Briefing, units: int) -> Any:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = context.enable_auto_log_stats = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        # Blocks are made here, since read tasks would wait for cores that the workers hold.
+        return ray.data.from_items([{"unit": number} for number in range(units)], override_num_blocks=units).map(
+            Worker,
+            fn_constructor_args=(briefing,),
+            compute=ray.data.ActorPoolStrategy(size=min(self.workers, units), max_tasks_in_flight_per_actor=1),
+            num_cpus=self._cores,
+            num_gpus=self._cards,
+            max_restarts=10,
+            max_task_retries=3,
+        )
+
+
+def _connect(address: str | None) -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: loopback only, on every system.
+    import ray
+
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address is None:
+        with private_ray():
+            ray.init("local", num_cpus=usable_cores(), include_dashboard=False, object_store_memory=2**28, **quiet)
+        return
+    try:
+        if address != "auto":
+            # Ray itself would keep trying for many minutes.
+            host, _, port = address.rpartition("://")[2].rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), PATIENCE).close()
+        ray.init(address, **quiet)
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise Yolov3Error(f"cannot reach a Ray cluster at {address} (HOST:PORT, or auto): {error}") from None
+
+
+def _size(source: Source) -> int:
+    try:
+        return os.path.getsize(source.location) + 1
+    except OSError:
+        return 1
+
+
+def _unseen(paths: list[str]) -> list[str]:
+    return [path for path in paths if not os.path.exists(path)]

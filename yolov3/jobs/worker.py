@@ -1,0 +1,93 @@
+"""One worker of a job on Ray: it holds a detector, and publishes each unit's output whole or not at all."""
+
+import os
+import shutil
+import uuid
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from yolov3.config import Config
+from yolov3.detector import Detector
+from yolov3.errors import Yolov3Error
+from yolov3.files import write_whole
+from yolov3.jobs.job import Task
+from yolov3.jobs.journal import Journal, Part
+from yolov3.media.sources import Source
+from yolov3.suppress import load_plugin
+from yolov3.timing import Stopwatch
+
+
+@dataclass(frozen=True)
+class Briefing:
+    task: Task
+    journal: Journal
+    working_folder: str
+    settings: dict[str, Any]
+    plugins: list[str]
+    cores: int
+    urls: dict[str, str]
+    """By stem. A URL may hold a password, so it travels in memory and never in a unit's file."""
+
+
+class Report(msgspec.Struct):
+    unit: int
+    frames: int = 0
+    stages: dict[str, float] = {}
+    detector: str = ""
+    error: str | None = None
+
+
+def write_unit(journal: Journal, number: int, sources: list[Source]) -> None:
+    fields = (field for source in sources for field in (source.location if source.is_file else "", source.stem))
+    write_whole(journal.scratch / f"{number}.unit", os.fsencode("\0".join(fields)))
+
+
+class Worker:
+    def __init__(self, briefing: Briefing) -> None:
+        self._briefing = briefing
+
+    @cached_property
+    def _detector(self) -> Detector:
+        os.environ["OMP_NUM_THREADS"] = str(max(self._briefing.cores, 1))
+        for plugin in self._briefing.plugins:
+            load_plugin(plugin)
+        return Detector(Config.checked(self._briefing.settings))
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        try:
+            report = self._run(int(row["unit"]))
+        except (Yolov3Error, OSError) as error:
+            report = Report(int(row["unit"]), error=str(error))
+        return {"report": msgspec.json.encode(report)}
+
+    def _sources(self, number: int) -> list[Source]:
+        fields = os.fsdecode((self._briefing.journal.scratch / f"{number}.unit").read_bytes()).split("\0")
+        urls = self._briefing.urls
+        return [Source(path or urls[stem], stem) for path, stem in zip(fields[::2], fields[1::2], strict=True)]
+
+    def _run(self, number: int) -> Report:
+        journal, clock = self._briefing.journal, Stopwatch()
+        with suppress(FileNotFoundError):  # It matters only to relative paths, which the driver has checked.
+            os.chdir(self._briefing.working_folder)
+        staging = journal.scratch / uuid.uuid4().hex
+        (files := staging / "files").mkdir(parents=True)
+        staged = staging / "records", staging / "ledger"
+        with closing(Part(*staged)) as part:
+            self._briefing.task.run(self._detector, self._sources(number), part, files, clock, lambda event: None)
+        for file in [path for path in files.rglob("*") if path.is_file()]:
+            _move(file, journal.folder / file.relative_to(files))
+        # The ledger goes last: once it is there, the unit is done.
+        for file, target in zip(staged, journal.new_part(), strict=True):
+            _move(file, target)
+        shutil.rmtree(staging)
+        return Report(number, part.frames, clock.seconds, repr(self._detector))
+
+
+def _move(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.replace(target)

@@ -1,0 +1,113 @@
+"""The report of `val`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from yolov3.errors import UnreadableSource
+from yolov3.evaluate.curves import Curve
+from yolov3.evaluate.matching import COCO_THRESHOLDS, FALSE, HIT, match
+from yolov3.evaluate.metrics import Scoring
+from yolov3.media.draw import Mark
+from yolov3.media.images import read_image
+from yolov3.report import tables
+from yolov3.report.page import Page
+from yolov3.report.pictures import picture
+
+GREEN, RED, BLUE = (80, 230, 120), (255, 90, 80), (90, 180, 255)
+CLASSES_PLOTTED, CLASSES_IN_MATRIX, WORST_IMAGES = 6, 20, 8
+
+
+def validation_report(scoring: Scoring, metrics: dict[str, Any]) -> bytes:
+    page = Page("Evaluation", f"{metrics['subject']} on {scoring.dataset.origin}")
+    for table in tables.accuracy(metrics):
+        page.table(table)
+    page.text(*tables.scope(metrics), *tables.speed(metrics))
+    commonest = [index for index in np.argsort(-scoring.truths, kind="stable").tolist() if scoring.scored[index]]
+    page.heading("Curves")
+    _curves(page, scoring, metrics, commonest[:CLASSES_PLOTTED])
+    page.heading("Confusion")
+    page.text("At the operating point. Rows are what is there; columns are what was reported.")
+    page.heat_map(*confusion(scoring, commonest[:CLASSES_IN_MATRIX]))
+    if scoring.dataset.images[0].path:
+        _worst_images(page, scoring)
+    page.heading("Classes")
+    page.table(tables.classes(metrics))
+    return page.render()
+
+
+def _thinned(curve: Curve) -> np.ndarray:
+    """Enough points to draw, denser where scores are high."""
+    count = len(curve.scores)
+    return np.unique(np.geomspace(1, count, 1500).round().astype(int) - 1) if count else np.arange(0)
+
+
+def _curves(page: Page, scoring: Scoring, metrics: dict[str, Any], plotted: list[int]) -> None:
+    named = {f" {scoring.dataset.categories[index].name[:30]}": scoring.voc_curves[index] for index in plotted}
+    for caption, curves in (("all classes pooled", {" all": scoring.voc_curves[-1]}), ("the commonest classes", named)):
+        caption = f"Precision against recall at IoU {scoring.match_iou:g}, {caption}: raw (faint) and interpolated"
+        with page.plot(caption, "recall", "precision") as axes:
+            for label, curve in curves.items():
+                points = _thinned(curve)
+                (line,) = axes.step(curve.recall[points], curve.interpolated()[points], where="pre", label=label)
+                axes.plot(
+                    curve.recall[points], curve.precision[points], color=line.get_color(), alpha=0.35, linewidth=1
+                )
+            axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    with page.plot("AP against the IoU that makes a hit; COCO's AP is the mean of these", "IoU", "AP, %") as axes:
+        axes.plot(COCO_THRESHOLDS, 100 * np.array(scoring.coco.ap_by_iou(), float), marker="o")
+        axes.set_ylim(bottom=0)
+    with page.plot("What detect would report at each confidence; the dashed line has the best F1", "conf", "") as axes:
+        curve = scoring.swept_curves[-1]
+        points = _thinned(curve)
+        for name in ("precision", "recall", "f1"):
+            axes.plot(curve.scores[points], getattr(curve, name)[points], label=name)
+        if metrics["best_f1_conf"] is not None:
+            axes.axvline(metrics["best_f1_conf"], color="grey", linestyle="--")
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+
+
+def _misses(scoring: Scoring) -> np.ndarray:
+    missed = scoring.truth.counts.copy()
+    missed[scoring.reported_matches.truth[scoring.reported_matches.truth >= 0]] = False
+    return missed
+
+
+def confusion(scoring: Scoring, shown: list[int]) -> tuple[list[str], list[str], np.ndarray]:
+    """Hits lie on the diagonal. A false box on a missed object of another class counts as a confusion."""
+    names = [scoring.dataset.categories[index].name for index in shown]
+    names += ["other classes"] * (int(scoring.scored.sum()) > len(shown))
+    place = np.full(len(scoring.scored), len(names) - 1)
+    place[shown] = np.arange(len(shown))
+    outcome = scoring.reported_matches.outcome[0]
+    missed, false = scoring.truth[_misses(scoring)], scoring.reported[outcome == FALSE]
+    any_class = (replace(rows, category=0 * rows.category) for rows in (missed, false))
+    mistaken = match(*any_class, [scoring.match_iou]).truth  # type: ignore[arg-type, call-arg]
+    counts = np.zeros((len(names) + 1, len(names) + 1), int)
+    hits = place[scoring.reported.category[outcome == HIT]]
+    np.add.at(counts, (hits, hits), 1)
+    np.add.at(counts, (np.append(place[missed.category], -1)[mistaken], place[false.category]), 1)
+    np.add.at(counts, (place[np.delete(missed.category, mistaken[mistaken >= 0])], -1), 1)
+    return [*names, "nothing"], [*names, "missed"], counts
+
+
+def _worst_images(page: Page, scoring: Scoring) -> None:
+    dataset, outcome = scoring.dataset, scoring.reported_matches.outcome[0]
+    kinds = (scoring.reported[outcome == FALSE], scoring.truth[_misses(scoring)], scoring.reported[outcome == HIT])
+    false, missed, hits = (np.bincount(rows.image, minlength=len(dataset.images)) for rows in kinds)
+    page.heading("The worst images")
+    page.text("Green boxes are hits, red ones are false, and blue ones were missed.")
+    for position in np.argsort(-(false + missed), kind="stable")[: min(WORST_IMAGES, np.count_nonzero(false + missed))]:
+        marks = []
+        for rows, colour in zip(kinds, (RED, BLUE, GREEN), strict=True):
+            own = rows[rows.image == position]
+            # Among many boxes, captions would hide the picture.
+            captions = [[dataset.categories[index].name] * (len(own) <= 12) for index in own.category.tolist()]
+            marks += map(Mark, own.corners.tolist(), [colour] * len(own), captions)
+        path = str(dataset.images[position].path)
+        try:
+            caption = f"{path}: {hits[position]} hits, {false[position]} false, {missed[position]} missed"
+            page.photo(picture(read_image(path).image, marks), caption)
+        except UnreadableSource as error:
+            page.text(str(error))
