@@ -56,11 +56,19 @@ class Builder:
         helper.set_model_props(self.model, self.metadata)
         path.write_bytes(self.model.SerializeToString())
 
+    def with_outputs(self, outputs: dict[str, Symbol]) -> bytes:
+        """The graph so far with these outputs, which it does not keep."""
+        for name, value in outputs.items():
+            self.output(name, value, None)
+        serialised = self.model.SerializeToString()
+        del self.graph.output[-len(outputs) :], self.graph.node[-len(outputs) :]
+        return serialised
+
     def input(self, name: str, shape: Sequence[int | str]) -> Symbol:
         self.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         return Symbol(self, name)
 
-    def output(self, name: str, value: Symbol, shape: Sequence[int | str]) -> None:
+    def output(self, name: str, value: Symbol, shape: Sequence[int | str] | None) -> None:
         self.graph.node.append(helper.make_node("Identity", [value.name], [name], name))
         self.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
 

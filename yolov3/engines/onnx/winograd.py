@@ -14,7 +14,7 @@ from yolov3.model.graph import Conv
 
 POINTS = (0, 1, -1, 2, -0.5)
 """Where the polynomials are evaluated, besides infinity. Small, balanced values keep the rounding error low."""
-FEWEST_PAIRS = 256 * 256
+FEWEST_PAIRS = 128 * 256
 """With fewer pairs of input and output channels, moving the tiles costs more than is saved."""
 SMALL_MODEL = 20_000_000
 
