@@ -12,8 +12,7 @@ from yolov3.engines.calibration import Calibration
 from yolov3.engines.onnx.builder import Symbol
 from yolov3.engines.onnx.convert import Conversion, window
 from yolov3.engines.onnx.session import open_session
-from yolov3.evaluate.matching import HIT, match
-from yolov3.evaluate.tables import Predictions, Truth
+from yolov3.evaluate.agreement import agreement
 from yolov3.media.resize import Placement
 from yolov3.model.exported import INPUT, OUTPUT
 from yolov3.model.graph import IMAGE, LEAK, Conv, Graph, MaxPool, Route, Upsample
@@ -99,7 +98,9 @@ class _Quantised(Conversion):
             output = output.op("Max", np.finfo(np.float32).min)
         is_linear = isinstance(layer, Conv) and layer.activation == "linear" and index in self._in_int8
         keeps_values = isinstance(layer, MaxPool | Upsample | Route) and len(inputs) == 1
-        self._grids[index] = (keeps_values and self._grids.get(layer.inputs[0])) or self._statistics[f"out{index}"].grid()
+        self._grids[index] = (keeps_values and self._grids.get(layer.inputs[0])) or self._statistics[
+            f"out{index}"
+        ].grid()
         return output if is_linear or (keeps_values and output is inputs[0]) else _rounded(output, self._grids[index])
 
     def convolve(self, index: int, layer: Conv, x: Symbol) -> Symbol:
@@ -154,7 +155,11 @@ def quantised_network(model: Model, calibration: Calibration) -> Symbol:
             each.add(values[name], random)
     rows = _Quantised(graph, kernels, statistics).rows()
     rough = [_detections(model, values[OUTPUT][0]) for values in _run(rows, {}, calibration)]
-    rows.builder.metadata["agreement"] = _agreement(exact, rough, len(model.names))
+    shared, expected, found = agreement(exact, rough, iou=0.5)
+    rows.builder.metadata["agreement"] = (
+        f"On {len(exact)} calibration images, int8 finds {shared} of fp32's {expected} detections, "
+        f"and {found - shared} others"
+    )
     return rows
 
 
@@ -163,15 +168,3 @@ def _detections(model: Model, rows: np.ndarray) -> Detections:
     whole = Placement(*model.size, 0, 0, *model.size)
     candidates = Candidates.of(model.decoder(rows, np.arange(len(rows))), DEFAULT_CONF, whole)
     return select(candidates, config.suppressor, Selection.of(config, model.names))
-
-
-def _agreement(exact: list[Detections], rough: list[Detections], classes: int) -> str:
-    wanted, found = (Predictions.of(each, np.arange(classes)) for each in (exact, rough))
-    nothing = np.zeros(len(wanted), bool)
-    truth = Truth(wanted.image, wanted.category, wanted.boxes, wanted.score, nothing, nothing)
-    same = int((match(truth, found, [0.5]).outcome == HIT).sum())
-    share = f" ({same / len(wanted):.0%})" if len(wanted) else ""
-    return (
-        f"On {len(exact)} calibration images, int8 finds {same} of fp32's {len(wanted)} detections{share} "
-        f"and {len(found) - same} others"
-    )

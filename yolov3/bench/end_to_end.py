@@ -1,0 +1,130 @@
+"""One frame from Python, folders and video through the real pipeline, the host's share of that, and start-up."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cv2
+import numpy as np
+import psutil
+
+from yolov3.bench.measure import OURS, Row, Timer
+from yolov3.bench.peers.libre import LibreYolo
+from yolov3.bench.workload import Workload, view_of_sample
+from yolov3.detector import Detector
+from yolov3.engines.base import Engine
+from yolov3.engines.runner import Runner
+from yolov3.errors import UnreadableSource, Yolov3Error
+from yolov3.evaluate.agreement import agreement
+from yolov3.jobs.detect import Detect
+from yolov3.jobs.folder import make_out
+from yolov3.jobs.job import Job
+from yolov3.media.sources import find_sources
+
+
+class EndToEnd:
+    def __init__(self, workload: Workload, timer: Timer, with_peers: bool) -> None:
+        self.workload, self.timer = workload, timer
+        self.detector = Detector(workload.config)
+        engine = self.detector.runner.engine
+        self.who = f"{OURS} {engine.name} {engine.precision}"
+        self.peer = LibreYolo.for_model(workload.model, timer.device) if with_peers else None
+        if self.peer:
+            # At the network's own size, since it pads and resizes in another way.
+            views = [view_of_sample(40 * step, workload.model.size) for step in range(3)]
+            self.agrees = agreement(self.detector(views), [self.peer(view) for view in views], iou=0.7).share >= 0.8
+
+    def latency(self) -> Iterator[Row]:
+        image = cv2.resize(self.workload.photos[0].image, (640, 480))
+        contestants: list[tuple[str, Any, bool | None]] = [(self.who, self.detector, None)]
+        contestants += [(self.peer.name, self.peer, self.agrees)] if self.peer else []
+        for who, call, agrees in contestants:
+            times = 1000 * self.timer.samples(lambda call=call: call(image), fewest=20)  # type: ignore[misc]
+            for work, percentile in (("median", 50), ("99th percentile", 99)):
+                value = float(np.percentile(times, percentile))
+                yield Row("latency", f"640x480 array, {work}", who, value, "ms", agrees, details={"calls": len(times)})
+
+    def folder(self) -> Iterator[Row]:
+        yield from self._beside_peer("jpeg", "folder, boxes only", self.workload.image_folder, render=False)
+
+    def video(self) -> Iterator[Row]:
+        for work, render in (("boxes only", False), ("annotated", True)):
+            yield from self._beside_peer("video", work, self.workload.video, render)
+
+    def _beside_peer(self, section: str, work: str, source: Path, render: bool) -> Iterator[Row]:
+        yield self._run(section, work, self.detector, source, render)
+        if self.peer:
+            with TemporaryDirectory() as out:
+                start = time.perf_counter()
+                frames = self.peer.process(source, self.detector.runner.batch, Path(out) if render else None)
+                self.timer.wait()
+                yield Row(section, work, self.peer.name, frames / (time.perf_counter() - start), "FPS", self.agrees)
+
+    def _run(self, section: str, work: str, detector: Detector, source: Path, render: bool) -> Row:
+        sources, task = find_sources([source], lambda note: None), Detect(render)
+        detector.warm_up(task.selections(detector), sources)
+        with TemporaryDirectory() as out:
+            job = Job(task, sources, detector.config, detector.model, make_out(Path(out), "bench"))
+            job.run_here(detector, lambda event: None)
+            if problems := job.totals().problems:
+                raise UnreadableSource(problems[0])
+        details = {"frames": job.frames, "stages_ms": job.clock.milliseconds_each(job.frames)}
+        return Row(
+            section,
+            work,
+            self.who if detector is self.detector else OURS,
+            job.frames / job.seconds,
+            "FPS",
+            details=details,
+        )
+
+    def host(self) -> Iterator[Row]:
+        """The same runs with the network left out, and resizing and suppression on the CPU."""
+        detector = Detector(self.workload.config, device="cpu", engine="onnx", precision="fp32", calibrate=None)
+        recorded = _Recorded(detector.runner.engine(self.workload.batch(detector.model, 1)))
+        detector.runner = Runner(recorded, detector.model, 1)
+        yield self._run("host", "JPEG folder, boxes only", detector, self.workload.image_folder, render=False)
+        yield self._run("host", "video, boxes only", detector, self.workload.video, render=False)
+        yield self._run("host", "video, annotated", detector, self.workload.video, render=True)
+
+
+class _Recorded(Engine):
+    """Answers every image with the rows of one real one."""
+
+    name = "recorded"
+    takes_tensors = False
+
+    def __init__(self, rows: np.ndarray) -> None:
+        super().__init__("cpu", "fp32")
+        self._rows = rows
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return self._rows
+
+
+def measure_start_up(workload: Workload, plugins: list[Path]) -> Iterator[Row]:
+    """`yolov3 detect` on the sample photo, from the shell: first with every cache empty, then again."""
+    with TemporaryDirectory() as scratch:
+        config = workload.model.resolve(workload.config).changed(model=workload.model.path)
+        (settings := Path(scratch, "config.yaml")).write_bytes(config.to_yaml())
+        caches = {name: str(Path(scratch, name)) for name in ("YOLOV3_CACHE", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR")}
+        for state in ("cold", "warm"):
+            command = [sys.executable, "-m", "yolov3", "detect", f"--config={settings}", f"--out={scratch}/{state}"]
+            command += [f"--plugin={plugin}" for plugin in plugins]
+            start, peak = time.perf_counter(), 0
+            with Path(scratch, "log").open("w+") as log:
+                process = psutil.Popen(command, env=os.environ | caches, stdout=log, stderr=log)
+                while process.poll() is None:
+                    with suppress(psutil.Error):
+                        peak = max(peak, process.memory_info().rss)
+                    time.sleep(0.02)
+                if process.returncode:
+                    raise Yolov3Error(f"detect failed: {Path(log.name).read_text().strip()}")
+            yield Row("startup", f"one photo, {state} caches", OURS, time.perf_counter() - start, "s")
+            yield Row("startup", f"peak host memory, {state} caches", OURS, peak / 1e6, "MB")

@@ -1,0 +1,80 @@
+"""Runs the chosen sections of the benchmark."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+import cv2
+import onnxruntime
+import torch
+
+from yolov3.bench.end_to_end import EndToEnd, measure_start_up
+from yolov3.bench.measure import OURS, Row, Timer
+from yolov3.bench.network import measure_networks
+from yolov3.bench.suppression import measure_suppressors
+from yolov3.bench.workload import Workload, view_of_sample
+from yolov3.detector import Detector
+from yolov3.errors import unknown
+from yolov3.hardware import device_name, on_device
+from yolov3.threads import usable_cores
+
+SECTIONS = ("network", "suppress", "latency", "jpeg", "video", "host", "startup")
+SIZES, BATCHES = ("320", "416", "608"), (1, 8, 32)
+
+
+@dataclass(frozen=True)
+class Plan:
+    sections: Sequence[str]
+    sizes: Sequence[str]
+    batches: Sequence[int]
+    with_peers: bool
+    opencv4: Path | None
+    plugins: list[Path]
+
+    def __post_init__(self) -> None:
+        for section in self.sections:
+            if section not in SECTIONS:
+                raise unknown("section", section, SECTIONS)
+
+    def shapes(self, device: str) -> list[tuple[str, int]]:
+        """On a CPU, where a large batch takes half a minute, by default only the smallest size gets one."""
+        shapes = list(product(self.sizes or SIZES, self.batches or BATCHES))
+        is_default = device == "cpu" and not self.sizes and not self.batches
+        return [(size, batch) for size, batch in shapes if not is_default or batch == 1 or size == SIZES[0]]
+
+
+def measure(workload: Workload, plan: Plan, timer: Timer) -> Iterator[Row]:
+    end_to_end = cache(partial(EndToEnd, workload, timer, plan.with_peers))
+    sections = {
+        "network": lambda: measure_networks(workload, plan.shapes(timer.device), timer, plan.with_peers, plan.opencv4),
+        "suppress": lambda: measure_suppressors(workload, plan.batches or BATCHES, timer, plan.with_peers),
+        "latency": lambda: end_to_end().latency(),
+        "jpeg": lambda: end_to_end().folder(),
+        "video": lambda: end_to_end().video(),
+        "host": lambda: end_to_end().host(),
+        "startup": lambda: measure_start_up(workload, plan.plugins),
+    }
+    torch.set_num_threads(usable_cores())
+    with on_device(timer.device):
+        for section in plan.sections or SECTIONS:
+            yield from sections[section]()
+        if timer.device.startswith("cuda"):
+            yield Row("memory", "peak GPU memory, batches of 1080p frames", OURS, _peak_gpu_megabytes(workload), "MB")
+
+
+def _peak_gpu_megabytes(workload: Workload) -> float:
+    """What PyTorch holds for a new detector and one full batch."""
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before, detector = torch.cuda.memory_allocated(), Detector(workload.config)
+    detector([view_of_sample(0, (1920, 1080))] * detector.runner.batch)
+    return (torch.cuda.max_memory_allocated() - before) / 1e6
+
+
+def machine(device: str) -> dict[str, str | int]:
+    versions = {name: version(name) for name in ("yolov3", "torch", "torchvision", "numba", "av")}
+    versions |= {"onnxruntime": onnxruntime.__version__, "opencv": cv2.__version__}
+    return {"device": device_name(device), "cpu": device_name("cpu"), "cores": usable_cores(), **versions}
