@@ -48,4 +48,4 @@ class Settings(BaseModel):
             return f"{key} must be set"
         if problem["type"] == "literal_error" and isinstance(problem["input"], str):
             return str(unknown(key, problem["input"], re.findall(r"'(.*?)'", problem["ctx"]["expected"])))
-        return f"{key} is {reprlib.repr(problem['input'])}: {reason}"
+        return f"{key} is {reprlib.repr(problem['input'])[:80]}: {reason}"

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
@@ -49,6 +50,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main(command: str | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # OpenCV would print its own account of errors that we report.
+    # OpenCV and Pillow would print their own accounts of errors that we report.
+    warnings.filterwarnings("ignore", "Image size")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))

@@ -45,7 +45,7 @@ def detect(
 
     config = options.settings(track=track, smooth=smooth, every=every, timeout=timeout, reconnects=reconnects)
     check_out(scale.out, scale.resume)
-    notes = [] if source else ["No --source was given: using the sample photo (NASA, public domain)"]
+    notes = [] if source else ["No --source was given: using the sample photo (by Rachel Michetti, CC0)"]
     sources = find_sources(source or [SAMPLE], notes.append)
     if show and (scale.workers or scale.ray):
         raise Yolov3Error("--show cannot show the frames of Ray's workers; leave out one or the other")

@@ -7,8 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from yolov3.errors import Yolov3Error
-from yolov3.formula.triton_xp import compiled
-from yolov3.formula.xp import Value
+from yolov3.formula.triton_xp import Value, compiled
 from yolov3.model.decode import Decoder
 from yolov3.postprocess import EXCLUDED, Selection
 from yolov3.suppress.gpu import Pool

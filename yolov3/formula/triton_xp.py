@@ -2,13 +2,16 @@
 
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
 
-from yolov3.formula import Formula, translate, with_globals
-from yolov3.formula.xp import Value
+from yolov3.formula import Formula, translate, with_globals, xp
+
+# Triton evaluates a kernel's annotations, and accepts only its own types there.
+Value: TypeAlias = tl.tensor
+Box: TypeAlias = tl.tuple
 
 
 @triton.jit
@@ -68,5 +71,10 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 @cache
 def compiled(formula: Formula) -> Any:
+    return translate(formula, sys.modules[__name__], _jit, tl.constexpr)
+
+
+def _jit(function: Formula) -> Any:
+    types = {name: Value for name, each in function.__globals__.items() if each is xp.Value or each is xp.Box}
     # Triton's interpreter looks for `tl` among a function's globals.
-    return translate(formula, sys.modules[__name__], lambda f: triton.jit(with_globals(f, {"tl": tl})), tl.constexpr)
+    return triton.jit(with_globals(function, {**types, "tl": tl}))

@@ -5,6 +5,7 @@ are written. A plain run writes the main part, whose records are the run's resul
 parts of their own, which are merged into the main one at the end.
 """
 
+import os
 import shutil
 import threading
 import uuid
@@ -16,11 +17,12 @@ from typing import BinaryIO
 import msgspec
 
 from yolov3.files import stamp, written_whole
-from yolov3.media.sources import RUN_MARKER, Source
+from yolov3.media.sources import RUN_MARKER, Source, Stems
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     name: str
+    stem: bytes
     stamp: str
     offset: int
     length: int
@@ -32,9 +34,8 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def source_stamp(source: Source) -> str:
-    """Changes with the file, and with the name of its output."""
     with suppress(OSError):
-        return f"{stamp(source.location) if source.is_file else 'remote'}:{source.stem!a}"
+        return stamp(source.location) if source.is_file else "remote"
     return "missing"
 
 
@@ -59,7 +60,15 @@ class Part:
     def entry(self, source: Source, problem: str | None) -> Entry:
         """Describes the records written since the last call."""
         end, frames = self._records.tell(), self.frames - self._first_frame
-        entry = Entry(source.name, self._stamps.pop(source.location), self._start, end - self._start, frames, problem)
+        entry = Entry(
+            source.name,
+            os.fsencode(source.stem),
+            self._stamps.pop(source.location),
+            self._start,
+            end - self._start,
+            frames,
+            problem,
+        )
         self._start, self._first_frame = end, self.frames
         return entry
 
@@ -115,13 +124,26 @@ class Journal:
     def _ledgers(self) -> list[Path]:
         return sorted(path for path in self.parts.glob("*.ledger") if path.with_suffix(".records").exists())
 
+    def _earlier(self) -> Iterator[Entry]:
+        return (entry for ledger in self._ledgers() for _, entry in _entries(ledger, ledger.with_suffix(".records")))
+
     def remaining(self, sources: list[Source]) -> list[Source]:
-        """Those that are new, have changed, or could not be read whole."""
-        done = {}
-        for ledger in self._ledgers():
-            for _, entry in _entries(ledger, ledger.with_suffix(".records")):
-                done[entry.name] = None if entry.problem else hash(entry.stamp)
-        return [each for each in sources if each.name not in done or done[each.name] != hash(source_stamp(each))]
+        """Those that are new, have changed, or could not be read whole. Each keeps the stem that it had, and none
+        takes another's."""
+        # Hashes, since there may be millions.
+        done = {hash(entry.name): not entry.problem and hash(entry.stamp) for entry in self._earlier()}
+        if not done:
+            return sources
+        todo = [
+            each for each in sources if hash(each.name) not in done or done[hash(each.name)] != hash(source_stamp(each))
+        ]
+        again = {each.name: "" for each in todo if hash(each.name) in done}
+        stems = Stems()
+        for entry in self._earlier():
+            stems.reserve(stem := os.fsdecode(entry.stem))
+            if entry.name in again:
+                again[entry.name] = stem
+        return [Source(each.location, again.get(each.name) or stems.take(each.stem)) for each in todo]
 
     def entries(self) -> Iterator[Entry]:
         return (entry for _, entry in _entries(self.ledger, self.records))

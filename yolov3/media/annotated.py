@@ -13,7 +13,7 @@ from PIL import Image
 from yolov3.detections import Detections
 from yolov3.files import written_whole
 from yolov3.media import yuv
-from yolov3.media.audio import AudioTracks
+from yolov3.media.audio import CLOCK_JUMP, AudioTracks
 from yolov3.media.draw import draw_rgb, draw_yuv, marks_of
 from yolov3.media.frame import Frame
 from yolov3.media.live import Live
@@ -84,6 +84,8 @@ class VideoWriter:
             marks = [mark._replace(box=(mark.box * scale).tolist()) for mark in marks]
         draw_yuv(yuv.planes(picture), marks, yuv.rgb_from_yuv(self._colour_space, yuv.LIMITED_RANGE))
         seconds = (frame.time or 0.0) + self._delay
+        if (due := float((self._last_pts + self._duration) * self._time_base)) - seconds > CLOCK_JUMP:
+            self._delay, seconds = self._delay + due - seconds, due
         picture.pts = self._last_pts = max(round(seconds / self._time_base), self._last_pts + 1)
         picture.time_base = self._time_base
         self._mux(picture)

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 COPIED_CODECS = ("aac", "mp3")
 """What MP4 holds and browsers play. Anything else is encoded as AAC."""
 AAC_RATE = 48000
+CLOCK_JUMP = 0.5
+"""Where a clock steps back by more seconds than this, as between joined recordings, the output's runs on."""
 
 
 class AudioTracks:
@@ -39,19 +41,25 @@ class AudioTracks:
         self._next = next(self._packets, None)
 
     def _read(self) -> Iterator[av.Packet]:
+        """Packets on the output's clock."""
+        shifts: dict[int, int] = {}
+        due: dict[int, int] = {}
         try:
             for packet in self._input.demux(*(self._input.streams[index] for index in self._targets)):
-                if packet.size and packet.dts is not None and packet.stream_index in self._targets:
+                if packet.size and packet.dts is not None and (index := packet.stream_index) in self._targets:
+                    time = packet.dts + shifts.setdefault(index, -round(self._origin / packet.time_base))
+                    if (step_back := due.get(index, time) - time) * packet.time_base > CLOCK_JUMP:
+                        shifts[index], time = shifts[index] + step_back, due[index]
+                    packet.pts = packet.dts = time
+                    due[index] = time + (packet.duration or 1)
                     yield packet
         except av.FFmpegError:
             return  # The video's reader meets the same damage, and reports it.
 
     def copy_until(self, seconds: float) -> None:
-        while (packet := self._next) and (packet.dts or 0) * packet.time_base - self._origin <= seconds:
+        while (packet := self._next) and (packet.dts or 0) * packet.time_base <= seconds:
             self._next = next(self._packets, None)
-            index, shift = packet.stream_index, round(self._origin / packet.time_base)
-            packet.pts = packet.dts = (packet.dts or 0) - shift
-            if index in self._encoded:
+            if (index := packet.stream_index) in self._encoded:
                 self._encode(index, packet)
             else:
                 packet.stream = self._targets[index]

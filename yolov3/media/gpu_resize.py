@@ -13,8 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from yolov3.formula.triton_xp import compiled
-from yolov3.formula.xp import Value
+from yolov3.formula.triton_xp import Value, compiled
 from yolov3.media import resize, yuv
 from yolov3.media.frame import Frame
 from yolov3.media.images import EncodedImage

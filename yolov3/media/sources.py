@@ -15,7 +15,7 @@ from yolov3.media.urls import is_url, without_secrets
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".jp2"}
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts"}
 VIDEO_SUFFIXES |= {".mts", ".m2ts", ".3gp", ".ogv", ".gif", ".mxf", ".vob", ".h264", ".h265", ".hevc", ".y4m", ".mjpeg"}
-SAMPLE = Path(__file__).parents[1] / "assets" / "astronaut.jpg"
+SAMPLE = Path(__file__).parents[1] / "assets" / "coffee.jpg"
 RUN_MARKER = ".yolov3"
 """A folder by this name marks its parent as our output, which is not searched for input."""
 
@@ -46,6 +46,24 @@ class Source(msgspec.Struct, frozen=True, gc=False, array_like=True):
     @property
     def is_file(self) -> bool:
         return not (is_url(self.location) or self.is_camera)
+
+
+class Stems:
+    """Hands out stems that differ: a.jpg and a.png would share a.txt, and some file systems ignore case."""
+
+    def __init__(self) -> None:
+        self._taken: set[int] = set()
+
+    def reserve(self, stem: str) -> None:
+        self._taken.add(hash(stem.casefold()))
+
+    def take(self, wanted: str) -> str:
+        stem, copies = wanted, 1
+        while hash(stem.casefold()) in self._taken:
+            copies += 1
+            stem = f"{wanted}-{copies}"
+        self.reserve(stem)
+        return stem
 
 
 def _suffix(path: str) -> str:
@@ -118,7 +136,7 @@ def _expand(text: str, tell: Callable[[str], object]) -> list[str]:
 
 
 def _with_stems(locations: list[str], root: str) -> Iterator[Source]:
-    taken: set[int] = set()
+    stems = Stems()
     for location in locations:
         source = Source(location)
         if source.is_file:
@@ -127,11 +145,4 @@ def _with_stems(locations: list[str], root: str) -> Iterator[Source]:
             relative = f"camera-{location}"
         else:
             relative = re.sub(r"[^\w.-]+", "-", source.name.partition("://")[2].partition("?")[0]).strip("-.")[-100:]
-        stem = base = os.path.splitext(relative)[0] if source.suffix[1:].isalnum() else relative
-        # a.jpg and a.png would share a.txt, and some file systems ignore case.
-        copies = 1
-        while hash(stem.casefold()) in taken:
-            copies += 1
-            stem = f"{base}-{copies}"
-        taken.add(hash(stem.casefold()))
-        yield Source(location, stem)
+        yield Source(location, stems.take(os.path.splitext(relative)[0] if source.suffix[1:].isalnum() else relative))

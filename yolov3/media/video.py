@@ -1,5 +1,7 @@
 """Decodes video files and URLs, keeping what can be read and saying what was lost."""
 
+import os
+from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -14,6 +16,7 @@ from yolov3.threads import usable_cores
 DEFAULT_RATE = Fraction(25)
 # These demuxers step over damage without a word. Their packets lie in order, so the step shows in the positions.
 RESYNCING_FORMATS = ("matroska,webm", "avi")
+TRANSPORT_PACKETS = (188, 192, 204)
 
 
 def open_container(source: Source, timeout: float) -> av.container.InputContainer:
@@ -60,6 +63,9 @@ class Video:
         self._damage = 0
         self._end = 0.0
         self._stepped_over_bytes = False
+        # AVI stores no times to show frames at: they fill the packets' slots in the order in which they come out.
+        self._slots: deque[int] = deque(maxlen=64 if container.format.name == "avi" else 0)
+        self._size = os.path.getsize(source.location) if source.is_file else 0
 
     def _pick_stream(self) -> av.VideoStream:
         covers = av.stream.Disposition.attached_pic
@@ -77,7 +83,8 @@ class Video:
         orientation, time, count, gaps = Orientation(), 0.0, 0, 0
         for picture in self._pictures():
             previous, time = time, time + (count > 0) / self.rate
-            if (stamp := picture.best_effort_timestamp) is not None:
+            stamp = self._slots.popleft() if self._slots else picture.best_effort_timestamp
+            if stamp is not None:
                 clock = float(stamp * self.time_base)
                 self.start = clock if self.start is None or (self.is_live and not count) else self.start
                 time = clock - self.start
@@ -108,10 +115,13 @@ class Video:
 
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         try:
-            return self._stream.codec_context.decode(packet)
+            pictures = self._stream.codec_context.decode(packet)
         except av.FFmpegError:
             self._damage += 1
             return []
+        if packet and packet.dts is not None:
+            self._slots.append(packet.dts)
+        return pictures
 
     def _loss(self, count: int, last_time: float, gaps: int) -> str | None:
         if not count:
@@ -123,6 +133,8 @@ class Video:
         kept = f"{count:,} frames were read"
         if self._end and stated - self._end > max(0.25, 3 / self.rate):
             return f"truncated: it ends at {last_time:.1f} s of {stated:.1f} s; {kept}"
+        if kind == "mpegts" and all(self._size % packet for packet in TRANSPORT_PACKETS):
+            return f"truncated in the middle of a packet; {kept}"
         if self._damage or (gaps and self._stepped_over_bytes and kind in RESYNCING_FORMATS):
             return f"damaged in places, where frames are missing or spoilt; {kept}"
         return None

@@ -11,8 +11,7 @@ so the lowest key is the lowest index and then the lowest class. Three kernels f
 import triton
 import triton.language as tl
 
-from yolov3.formula.triton_xp import compiled
-from yolov3.formula.xp import Box, Value
+from yolov3.formula.triton_xp import Box, Value, compiled
 from yolov3.suppress import formulas
 
 ROW = tl.constexpr(8)
@@ -23,7 +22,7 @@ plain_iou = compiled(formulas.iou)
 @triton.jit
 def _rank(score: Value, key: Value) -> Value:
     """One integer that is larger for the better candidate. Positive floats sort as their bits do."""
-    return (score.to(tl.int32, bitcast=True).to(tl.int64) << 32) | (LAST_KEY - key).to(tl.int64)
+    return (score.to(tl.int32, bitcast=True).to(tl.int64) << 32) | (key ^ LAST_KEY).to(tl.int64)
 
 
 @triton.jit
@@ -33,7 +32,7 @@ def _score_of(rank: Value) -> Value:
 
 @triton.jit
 def _key_of(rank: Value) -> Value:
-    return LAST_KEY - (rank & LAST_KEY).to(tl.int32)
+    return (rank & LAST_KEY).to(tl.int32) ^ LAST_KEY
 
 
 @triton.jit

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from yolov3.formula.xp import Value
+from yolov3.formula.triton_xp import Value
 from yolov3.model import graph
 
 LEAK = tl.constexpr(graph.LEAK)

@@ -1,0 +1,138 @@
+"""Every engine against OpenCV 4's DNN."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from helpers import photo, random_model, vocabulary_cfg
+
+from yolov3 import Detector, Yolov3Error
+from yolov3.bench.network import engine_call
+from yolov3.bench.peers.networks import run_opencv4
+from yolov3.config import Config
+from yolov3.engines import choose, create_engine
+from yolov3.media.frame import Frame
+from yolov3.media.resize import network_input
+from yolov3.model.loading import load_model
+from yolov3.model.graph import Shortcut
+from yolov3.model.network import run_layer
+
+
+def with_opencvs_epsilon(model):
+    """OpenCV adds 1e-6 to each variance, where Darknet trains with 1e-5. This copy makes up the difference."""
+    values, position = np.fromfile(model.path, np.float32), 5
+    for index, shape in model.graph.kernel_shapes().items():
+        if model.graph.layers[index].batch_norm:
+            position += 3 * shape[0]
+            values[position : position + shape[0]] += 9e-6
+        position += shape[0] + np.prod(shape)
+    values.tofile("for-opencv.weights")
+    return "for-opencv.weights"
+
+
+def check_against_opencv(opencv4, weights, cfg, engines, triton_device=None, size=None, images=1):
+    model = load_model(Config.load(model=weights, cfg=cfg, size=size))
+    batch = network_input([Frame.of(photo()[50 * index :]) for index in range(images)], model)
+    same_weights = with_opencvs_epsilon(model)
+    expected = np.concatenate([run_opencv4(opencv4, cfg, same_weights, image[None], 0)["rows"] for image in batch])
+    assert (expected[..., 4] > 0.01).any()
+    for name in engines:
+        device = triton_device if name == "triton" else "cpu"
+        config = Config.load(engine=name, device=device, precision="fp32")
+        outputs = torch.as_tensor(engine_call(create_engine(model, config), batch)()).cpu().numpy()
+        assert outputs.shape == expected.shape
+        for rows, right in zip(outputs, expected, strict=True):
+            ours = model.decoder(rows, np.arange(len(rows)))
+            sides = np.tile(right[:, 2:4] - right[:, :2], 2)
+            assert (np.abs(ours[:, :4] - right[:, :4]) <= 0.01 + 0.001 * sides).all(), name
+            np.testing.assert_allclose(ours[:, 4], right[:, 4], atol=5e-4, err_msg=name)
+            np.testing.assert_allclose(ours[:, 4:5] * ours[:, 5:], right[:, 5:], atol=5e-4, err_msg=name)
+    return expected
+
+
+def test_official_tiny(opencv4, tiny, data, tmp_path):
+    (cfg := tmp_path / "tiny.cfg").write_text((data / "cfg/yolov3-tiny.cfg").read_text().replace("0,1,2", "1,2,3"))
+    check_against_opencv(opencv4, tiny, cfg, ["torch", "onnx"])
+
+
+@pytest.mark.parametrize("name", ["yolo-fastest-1.1-xl", "yolo-fastest-1.1_body"])
+def test_real_custom_models(opencv4, data, name, triton_device):
+    weights, cfg = data / f"models/{name}.weights", data / f"models/{name}.cfg"
+    check_against_opencv(opencv4, weights, cfg, ["torch", "onnx"])
+    check_against_opencv(opencv4, weights, cfg, ["triton"], triton_device, size="96x64")
+
+
+def stock(data, name, width, height):
+    text = (data / f"cfg/{name}.cfg").read_text()
+    return re.sub(r"(?m)^height=\d+", f"height={height}", re.sub(r"(?m)^width=\d+", f"width={width}", text))
+
+
+def test_yolov3_gives_10647_boxes(opencv4, data, tmp_path):
+    weights = random_model(tmp_path, stock(data, "yolov3", 416, 416))
+    assert check_against_opencv(opencv4, weights, tmp_path / "random.cfg", ["torch", "onnx"]).shape == (1, 10647, 85)
+
+
+@pytest.mark.parametrize(
+    "name", ["yolov3", "yolov3-spp", "yolov3-tiny", "yolov3-tiny-prn", "yolov3-tiny_3l", "yolov4", "yolov4-tiny"]
+)
+def test_stock_cfgs(opencv4, data, tmp_path, name, triton_device, coarse_tiles):
+    weights = random_model(tmp_path, stock(data, name, 96, 64), crowding=0.3)
+    check_against_opencv(opencv4, weights, tmp_path / "random.cfg", ["torch", "onnx", "triton"], triton_device)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [{"classes": 1}, {"classes": 300}, {"channels": 1, "width": 64, "height": 128}, {"new_coords": 1}],
+    ids=str,
+)
+def test_the_whole_vocabulary(opencv4, tmp_path, variant, triton_device):
+    weights = random_model(tmp_path, vocabulary_cfg(**variant), crowding=0.2)
+    check_against_opencv(
+        opencv4, weights, tmp_path / "random.cfg", ["torch", "onnx", "triton"], triton_device, images=2
+    )
+
+
+def test_a_shortcut_from_fewer_channels_adds_over_those(tmp_path, triton_device):
+    text = vocabulary_cfg().replace("filters=32\nsize=5", "filters=128\nsize=5")
+    weights = random_model(tmp_path, text)
+    engines = {"onnx": "cpu", "torch": "cpu", "triton": triton_device}
+    first, *others = (Detector(weights, engine=e, device=d, precision="fp32").raw(photo()) for e, d in engines.items())
+    for other in others:
+        np.testing.assert_allclose(other, first, rtol=1e-3, atol=2e-3)
+
+    total = run_layer(Shortcut((0, 1)), [torch.ones(1, 3, 1, 1), torch.full((1, 2, 1, 1), 5.0)])
+    assert total.flatten().tolist() == [6, 6, 1]
+
+
+@pytest.mark.parametrize(
+    ("device", "triton", "settings", "chosen"),
+    [
+        ("cpu", False, {}, ("onnx", "cpu", "fp32")),
+        ("cpu", False, {"precision": "bf16"}, ("torch", "cpu", "bf16")),
+        ("cuda:0", True, {}, ("triton", "cuda:0", "fp16")),
+        ("cuda:0", True, {"precision": "fp32"}, ("torch", "cuda:0", "fp32")),
+        ("cuda:0", False, {}, ("torch", "cuda:0", "fp16")),
+        ("mps", False, {}, ("torch", "mps", "fp16")),
+        ("cuda:0", False, {"engine": "triton"}, "compute capability 8.0"),
+        ("cuda:0", False, {"precision": "fp8", "calibrate": "."}, "compute capability 8.9"),
+        ("cpu", False, {"engine": "torch", "precision": "int8", "calibrate": "."}, "use --engine onnx"),
+    ],
+)
+def test_what_auto_chooses(monkeypatch, spotter, device, triton, settings, chosen):
+    monkeypatch.setattr("yolov3.engines.resolve_device", lambda wanted: device)
+    monkeypatch.setattr("yolov3.engines.runs_triton", lambda device: triton)
+    config = Config.load(model=spotter, **settings)
+    if isinstance(chosen, str):
+        with pytest.raises(Yolov3Error, match=chosen):
+            choose(load_model(config), config)
+    else:
+        assert choose(load_model(config), config) == chosen
+
+
+@pytest.mark.parametrize(("cards", "wanted", "cause"), [(0, "cuda", "no card"), (1, "auto", "built without CUDA, or")])
+def test_a_card_that_cannot_be_used_is_an_error(monkeypatch, spotter, cards, wanted, cause):
+    monkeypatch.setattr("yolov3.hardware.cards_by_driver", lambda: cards)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(Yolov3Error, match=cause):
+        Detector(spotter, device=wanted)
