@@ -21,6 +21,7 @@ app = cyclopts.App(
     version=lambda: version("yolov3"),
     default_parameter=cyclopts.Parameter(negative=(), show_default=False),
     help_format="plaintext",
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 for order, command in enumerate(

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from yolov3.cli import terminal
 from yolov3.cli.options import Options, Scale
 from yolov3.errors import UnreadableSource, Yolov3Error, listing
-from yolov3.report.tables import stage_times
+from yolov3.report.tables import count, stage_times
 
 if TYPE_CHECKING:
     from yolov3.jobs.job import Job
@@ -79,8 +79,7 @@ def _summarise(job: "Job") -> int:
         lone = len(totals.problems) == 1
         raise UnreadableSource(totals.problems[0] if lone else f"no source could be read:{listing(totals.problems)}")
     if job.frames:
-        frames = f"{job.frames:,} frame{'s' * (job.frames != 1)}"
-        terminal.say(f"{frames} in {job.seconds:.2f} s: {job.frames / job.seconds:,.1f} FPS")
+        terminal.say(f"{count(job.frames, 'frame')} in {job.seconds:.2f} s: {job.frames / job.seconds:,.1f} FPS")
         terminal.say(stage_times(job.clock.milliseconds_each(job.frames)))
     if totals.sources:
         terminal.say(f"Detections: {_by_class(totals.detections)}")
@@ -96,4 +95,4 @@ def _summarise(job: "Job") -> int:
 
 
 def _by_class(counts: Counter[str]) -> str:
-    return ", ".join(f"{label} {count:,}" for label, count in counts.most_common()) or "none"
+    return ", ".join(f"{label} {number:,}" for label, number in counts.most_common()) or "none"

@@ -57,7 +57,7 @@ def weighted_metric(scoring: Scoring, metric: str, weights: np.ndarray, conf: fl
         columns = (reported.image[outcome == HIT], reported.image[outcome == FALSE], truth.image)
         tp, fp, truths = (weights @ np.bincount(images, minlength=weights.shape[1]) for images in columns)
         return 2 * tp / np.maximum(tp + fp + truths, 1)
-    predictions = scoring.for_ap[np.lexsort((-scoring.for_ap.score, scoring.for_ap.category))]
+    predictions = scoring.for_ap[np.lexsort((scoring.for_ap.image, -scoring.for_ap.score, scoring.for_ap.category))]
     outcome = match(scoring.truth, predictions, COCO_THRESHOLDS[LEVELS[metric]]).outcome
     categories = len(scoring.scored)
     # Most predictions are false, so only the others are listed: by threshold, then category, then score.

@@ -1,24 +1,74 @@
 """`xp` for Numba. Results are float32, as on a GPU; Numba alone would widen them at every literal."""
 
+import sys
+from typing import Any
+
 import numba
 import numpy as np
 from numba import float32
 
+from yolov3.formula import Formula, fingerprint, translate
 from yolov3.formula.xp import Value
 
 jit = numba.njit(error_model="numpy")
 
-abs = jit(lambda x: np.abs(float32(x)))
-divide = jit(lambda a, b: float32(a) / float32(b))
-exp = jit(lambda x: np.exp(float32(x)))
-log = jit(lambda x: np.log(float32(x)))
-maximum = jit(lambda a, b: float32(a) if float32(a) > float32(b) else float32(b))
-minimum = jit(lambda a, b: float32(a) if float32(a) < float32(b) else float32(b))
-power = jit(lambda x, p: float32(x) if p == 1 else float32(x) ** float32(p))
-sqrt = jit(lambda x: np.sqrt(float32(x)))
-where = jit(lambda condition, a, b: float32(a) if condition else float32(b))
+
+@jit
+def abs(x: Value) -> Value:
+    return np.abs(float32(x))
+
+
+@jit
+def divide(a: Value, b: Value) -> Value:
+    return float32(a) / float32(b)
+
+
+@jit
+def exp(x: Value) -> Value:
+    return np.exp(float32(x))
+
+
+@jit
+def log(x: Value) -> Value:
+    return np.log(float32(x))
+
+
+@jit
+def maximum(a: Value, b: Value) -> Value:
+    return float32(a) if float32(a) > float32(b) else float32(b)
+
+
+@jit
+def minimum(a: Value, b: Value) -> Value:
+    return float32(a) if float32(a) < float32(b) else float32(b)
+
+
+@jit
+def power(x: Value, p: Value) -> Value:
+    return float32(x) if p == 1 else float32(x) ** float32(p)
 
 
 @jit
 def sigmoid(x: Value) -> Value:
     return float32(1) / (float32(1) + np.exp(-float32(x)))
+
+
+@jit
+def sqrt(x: Value) -> Value:
+    return np.sqrt(float32(x))
+
+
+@jit
+def where(condition: Value, a: Value, b: Value) -> Value:
+    return float32(a) if condition else float32(b)
+
+
+def compiled(formula: Formula) -> Any:
+    key = fingerprint(formula)
+
+    def build(function: Formula) -> Any:
+        # Cached code imports each function's module, which for a plug-in may be gone, and links functions by name.
+        function.__module__, function.__qualname__ = __name__, f"{function.__name__}_{key}"
+        return jit(function)
+
+    return translate(formula, sys.modules[__name__], build)

@@ -20,6 +20,7 @@ from yolov3.jobs.worker import Briefing, Report, Worker, write_unit
 from yolov3.media.sources import Source
 from yolov3.model.loading import load_model
 from yolov3.postprocess import Selection
+from yolov3.report.tables import count
 from yolov3.threads import batched, usable_cores
 
 PATIENCE = 15
@@ -85,8 +86,8 @@ class Cluster:
         self._cards = min(cards, 1)
 
     def __repr__(self) -> str:
-        share = f"{self._cores} core{'s' * (self._cores != 1)}{' and a GPU' * self._cards}"
-        return f"{self.model.name} on Ray: {self.workers} workers on {len(self._nodes)} nodes, each with {share}"
+        share = f"{count(self._cores, 'core')}{' and a GPU' * self._cards}"
+        return f"{self.model.name} on Ray: {count(self.workers, 'worker')} on {count(len(self._nodes), 'node')}, each with {share}"
 
     def run(self, job: Job, advance: Callable[[int, float], object]) -> None:
         """`advance` hears of each unit's frames and its share of the work."""
@@ -188,13 +189,12 @@ class Cluster:
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, units), max_tasks_in_flight_per_actor=1),
             num_cpus=self._cores,
             num_gpus=self._cards,
-            max_restarts=10,
-            max_task_retries=3,
         )
 
 
 def _connect(address: str | None) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: loopback only, on every system.
     import ray

@@ -21,6 +21,8 @@ from yolov3.media.sources import Source
 from yolov3.suppress import load_plugin
 from yolov3.timing import Stopwatch
 
+ATTEMPTS = 3
+
 
 @dataclass(frozen=True)
 class Briefing:
@@ -70,6 +72,12 @@ class Worker:
         urls = self._briefing.urls
         return [Source(path or urls[stem], stem) for path, stem in zip(fields[::2], fields[1::2], strict=True)]
 
+    def _count_attempt(self, number: int) -> int:
+        """Ray retries without end, so a file that crashes a decoder would otherwise stall the job."""
+        with (self._briefing.journal.scratch / f"{number}.attempts").open("ab") as marks:
+            marks.write(b".")
+            return marks.tell()
+
     def _run(self, number: int) -> Report:
         journal, clock = self._briefing.journal, Stopwatch()
         with suppress(FileNotFoundError):  # It matters only to relative paths, which the driver has checked.
@@ -78,7 +86,11 @@ class Worker:
         (files := staging / "files").mkdir(parents=True)
         staged = staging / "records", staging / "ledger"
         with closing(Part(*staged)) as part:
-            self._briefing.task.run(self._detector, self._sources(number), part, files, clock, lambda event: None)
+            if self._count_attempt(number) <= ATTEMPTS:
+                self._briefing.task.run(self._detector, self._sources(number), part, files, clock, lambda event: None)
+            else:
+                for source in part.watch(self._sources(number)):
+                    part.commit(part.entry(source, f"{ATTEMPTS} workers died on it, or on an image next to it"))
         for file in [path for path in files.rglob("*") if path.is_file()]:
             _move(file, journal.folder / file.relative_to(files))
         # The ledger goes last: once it is there, the unit is done.

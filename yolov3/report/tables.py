@@ -9,6 +9,10 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
+def count(how_many: int, noun: str) -> str:
+    return f"{how_many:,} {noun}{'s' * (how_many != 1)}"
+
+
 def percent(value: float | None) -> str:
     return number(None if value is None else 100 * value)
 

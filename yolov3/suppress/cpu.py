@@ -9,7 +9,7 @@ import numpy as np
 from numba import float32
 
 from yolov3.files import code_digest, digest
-from yolov3.formula import Formula, fingerprint, numba_xp, translate, with_globals
+from yolov3.formula import Formula, fingerprint, numba_xp, with_globals
 from yolov3.suppress import formulas
 from yolov3.suppress.base import Kept
 from yolov3.suppress.greedy import Recipe
@@ -86,7 +86,7 @@ def _vote(
 
 @cache
 def _compiled(loop: Formula, *chosen: Formula) -> Callable[..., np.ndarray]:
-    built = [translate(formula, numba_xp, numba_xp.jit) for formula in chosen]
+    built = [numba_xp.compiled(formula) for formula in chosen]
     copy = with_globals(loop, dict(zip(("overlap", "decay", "threshold"), built, strict=False)))
     # Numba files its cache under the function's name, and does not notice when a callee changes.
     copy.__qualname__ += digest([fingerprint(formula) for formula in chosen], code_digest("formula/numba_xp.py"))

@@ -24,7 +24,7 @@ def read_yolo(folder: Path, labels: Path | None) -> Dataset:
         for image in images
     ]
     used = {file for file in files if file}
-    for root in dict.fromkeys(root for root in roots if any(file.is_relative_to(root) for file in used)):
+    for root in dict.fromkeys(root for root in roots if any(file.is_relative_to(root.absolute()) for file in used)):
         _refuse_orphans(root, used)
     above = [place for root in (*roots, folder) for place in (root, *list(root.absolute().parents)[:2])]
     names = find_label_names(sorted(dict.fromkeys(above), key=lambda place: -len(place.absolute().parts)))
