@@ -14,8 +14,8 @@ from yolov3.config import Config
 from yolov3.engines import choose, create_engine
 from yolov3.media.frame import Frame
 from yolov3.media.resize import network_input
-from yolov3.model.loading import load_model
 from yolov3.model.graph import Shortcut
+from yolov3.model.loading import load_model
 from yolov3.model.network import run_layer
 
 

@@ -110,9 +110,10 @@ class TestResume:
         weights = write_spotter(tmp_path / "model")
         for name in "bcd":
             save(spotted(), f"in/{name}.png")
-        call = lambda *more, source="in": cli(
-            "detect", "--model", weights, "--source", source, "--out", "out", "--resume", *more
-        )  # noqa: E731
+
+        def call(*more, source="in"):
+            return cli("detect", "--model", weights, "--source", source, "--out", "out", "--resume", *more)
+
         assert call().status == 0
         return call
 

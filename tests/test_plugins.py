@@ -25,9 +25,8 @@ def plugin(text, name="mine.py"):
 
 def formula(body, kind="decay", operands="overlap"):
     head = "from yolov3 import suppress\nfrom yolov3.suppress import xp\n@suppress.register('mine')\n"
-    return plugin(
-        f"{head}class Mine(suppress.Greedy):\n    @staticmethod\n    def {kind}_formula({operands}):\n        return {body}\n"
-    )
+    method = f"    @staticmethod\n    def {kind}_formula({operands}):\n        return {body}\n"
+    return plugin(f"{head}class Mine(suppress.Greedy):\n{method}")
 
 
 def on_both(rule, device):

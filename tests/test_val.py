@@ -106,7 +106,8 @@ def test_vals_counts_are_those_of_detects_output(cli, tiny, coco):
 # For each image: its red cells, and its labelled ones. Two hits, one false box and one miss; d has no label file.
 SCENES = {"a": ([(1, 2)], [(1, 2)]), "sub/b": ([(3, 3), (6, 6)], [(3, 3)]), "c": ([], [(5, 1)]), "d": ([], None)}
 XML = "<annotation><filename>old.png</filename><size><width>160</width><height>96</height></size>{}</annotation>"
-OBJECT = "<object><name>{}</name><difficult>{}</difficult><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+BOX = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+OBJECT = "<object><name>{}</name><difficult>{}</difficult>" + BOX + "</object>"
 
 
 def voc_object(cell, name="Red", difficult=0):

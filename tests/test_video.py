@@ -1,6 +1,6 @@
-import time
 import random
 import sys
+import time
 from pathlib import Path
 
 import av
@@ -97,7 +97,8 @@ def test_colours_survive_both_ways(detect, ffmpeg, spotter, matrix, span):
     from yolov3 import Detector
 
     colour = (40, 190, 90)
-    scale = f"scale=out_color_matrix={matrix.replace('bt470bg', 'bt601').removesuffix('nc')}:out_range={span},format=yuv420p"
+    short_name = matrix.replace("bt470bg", "bt601").removesuffix("nc")
+    scale = f"scale=out_color_matrix={short_name}:out_range={span},format=yuv420p"
     ffmpeg(
         "-i",
         save(np.full((64, 64, 3), colour, np.uint8), "a.png"),

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -122,7 +121,7 @@ class Detector:
                     if tracker:
                         with clock("track"):
                             found = tracker.update(event.frame, found)
-                    yield replace(event, value=found)
+                    yield Result(event.source, event.frame, found)
                 else:
                     tracker = self._tracker()
                     yield event

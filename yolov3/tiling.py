@@ -38,7 +38,7 @@ class Level(NamedTuple):
 
 
 def _inside(extents: np.ndarray, spans: np.ndarray, margin: float) -> np.ndarray:
-    """(extents, spans): whether each extent keeps `margin` away from each span's edges. The image's own are no edges."""
+    """(extents, spans): whether each extent keeps `margin` away from each span's edges. The image's do not count."""
     bounds = spans + np.array([margin, -margin])
     bounds[0, 0], bounds[-1, 1] = -np.inf, np.inf
     return (extents[:, :1] >= bounds[:, 0]) & (extents[:, 1:] <= bounds[:, 1])

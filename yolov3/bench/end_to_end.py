@@ -1,7 +1,6 @@
 """One frame from Python, folders and video through the real pipeline, the host's share of that, and start-up."""
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -71,7 +70,7 @@ class EndToEnd:
         detector.warm_up(task.selections(detector), sources)
         with TemporaryDirectory() as out:
             job = Job(task, sources, detector.config, detector.model, make_out(Path(out), "bench"))
-            job.run_here(detector, lambda event: None)
+            job.run_here(detector)
             if problems := job.totals().problems:
                 raise UnreadableSource(problems[0])
         details = {"frames": job.frames, "stages_ms": job.clock.milliseconds_each(job.frames)}

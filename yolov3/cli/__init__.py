@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -24,9 +24,16 @@ app = cyclopts.App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for order, command in enumerate(
-    (detect.detect, val.val, compare.compare, tune.tune, explain.explain, export.export, bench.bench)
-):
+COMMANDS: list[Callable[..., int | None]] = [
+    detect.detect,
+    val.val,
+    compare.compare,
+    tune.tune,
+    explain.explain,
+    export.export,
+    bench.bench,
+]
+for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -41,10 +41,10 @@ class Execution:
             terminal.say(f"Resuming: {finished:,} of {len(sources):,} sources are finished")
         return job
 
-    def run(self, job: Job, observe: Observer = lambda event: None) -> None:
+    def run(self, job: Job, *observers: Observer) -> None:
         if self.detector:
             with FrameBar(job.remaining, self.config.every) as bar:
-                job.run_here(self.detector, lambda event: (bar(event), observe(event)))
+                job.run_here(self.detector, bar, *observers)
         elif self.cluster:
             with Bar(total=1) as whole:
                 self.cluster.run(job, whole.advance)

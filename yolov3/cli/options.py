@@ -120,8 +120,9 @@ class Contestants(Shared):
         from yolov3 import suppress
         from yolov3.files import read_yaml
 
+        given: list[list[Any]] = [list(values) or [None] for values in (self.model, self.size, self.config)]
         contestants = []
-        for model, size, file in product(self.model or [None], self.size or [None], self.config or [None]):
+        for model, size, file in product(*given):
             own = self.build(file, model=model, size=size, suppressor=None, **more)
             names = self.suppressor or suppress.names()
             if file and "suppressor" in read_yaml(file):

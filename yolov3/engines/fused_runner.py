@@ -41,7 +41,12 @@ class FusedRunner(TensorRunner):
 
     def _stage(self, frames: list[Frame]) -> Callable[[Tensor], object]:
         staged = [(gpu_resize.upload(frame, self.engine.device), place(frame, self.model)) for frame in frames]
-        return lambda batch: [gpu_resize.resize_into(batch[index], *each) for index, each in enumerate(staged)]
+
+        def fill(batch: Tensor) -> None:
+            for index, (picture, placement) in enumerate(staged):
+                gpu_resize.resize_into(batch[index], picture, placement)
+
+        return fill
 
     def fuses(self, rule: Suppressor) -> bool:
         return is_fused(rule)

@@ -16,6 +16,11 @@ LARGEST_FLOAT = tl.constexpr(float(np.finfo(np.float32).max))
 
 
 @triton.jit
+def _pair(at: Value, mask: Value) -> Value:
+    return tl.load(at, mask=mask, other=0.0).to(tl.float32), tl.load(at + 1, mask=mask, other=0.0).to(tl.float32)
+
+
+@triton.jit
 def _push(pool: Value, anchor: Value, label: Value, score: Value, wanted: Value, CLASSES: tl.constexpr) -> None:
     group_of, starts, counts, keys, scores = pool
     group = tl.load(group_of + label, mask=wanted, other=-1)
@@ -55,12 +60,10 @@ def _gather(
     live = (anchor < anchors) & (objectness > floor)
     # Most blocks end here, having read one value a row.
     if tl.max(live.to(tl.int32)) > 0:
-        raw, cell = (), ()
-        for i in tl.static_range(4):
-            raw += (tl.load(row + i, mask=live, other=0.0).to(tl.float32),)
-        for i in tl.static_range(6):
-            cell += (tl.load(cells + anchor * 6 + i, mask=live, other=0.0),)
-        box = BOX(raw, cell)
+        cell = cells + anchor * 6
+        box = BOX(
+            _pair(row, live) + _pair(row + 2, live), _pair(cell, live) + _pair(cell + 2, live) + _pair(cell + 4, live)
+        )
         for i in tl.static_range(4):
             tl.store(boxes + (image * anchors + anchor) * 4 + i, box[i], mask=live)
             live = live & (tl.abs(box[i]) <= LARGEST_FLOAT)

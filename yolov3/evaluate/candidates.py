@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,6 +81,8 @@ def _run(config: Config, dataset: Dataset, sources: list[Source], floor: float, 
             observe(event)
     seconds = time.perf_counter() - start
     require_whole(dataset, {}, problems)
-    columns = {name: np.concatenate([getattr(each, name) for each in found]) for name in Candidates._fields[:4]}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(each, name) for each in found]) for name in Candidates._fields[:4]
+    }
     ends, placements = np.cumsum([len(each.scores) for each in found]), [each.placement for each in found]
     np.savez(path, ends=ends, placements=placements, seconds=seconds, **columns)

@@ -50,4 +50,5 @@ def coco_scores(dataset: Dataset, truth: Truth, predictions: Predictions, max_de
     evaluation.params.maxDets = [1, 10, max_det]
     evaluation.evaluate()
     evaluation.accumulate()
+    assert evaluation.eval
     return CocoScores(np.asarray(evaluation.eval["precision"])[..., 2], np.asarray(evaluation.eval["recall"]))

@@ -29,10 +29,10 @@ def crowding(truth: Truth) -> dict[str, Any]:
         row[create("nms", iou=threshold)(boxes, np.ones(len(truth)), groups).indices] = False
     by_size = {}
     for name, (low, high) in SIZES.items():
-        if (members := (truth.area >= low) & (truth.area < high)).any():
+        if (sized := (truth.area >= low) & (truth.area < high)).any():
             by_size[name] = {
-                "boxes": int(members.sum()),
-                "has_neighbour_above": [float(np.mean(nearest[members] > threshold)) for threshold in THRESHOLDS],
-                "recall_forfeited": lost[:, members].mean(axis=1).tolist(),
+                "boxes": int(sized.sum()),
+                "has_neighbour_above": [float(np.mean(nearest[sized] > threshold)) for threshold in THRESHOLDS],
+                "recall_forfeited": lost[:, sized].mean(axis=1).tolist(),
             }
     return {"thresholds": THRESHOLDS, "sizes": by_size}

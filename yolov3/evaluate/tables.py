@@ -60,12 +60,13 @@ class Predictions(Rows):
     @classmethod
     def of(cls, found: Sequence[Detections], category_of: np.ndarray) -> Self:
         """From each image's detections. `category_of` gives each class's category, or -1 to leave it out."""
-        columns = (np.concatenate([getattr(each, name) for each in found]) for name in ("boxes", "scores", "class_ids"))
-        joined = Detections(*columns, names=())  # type: ignore[misc]
-        boxes, scores = joined.rounded()
+        boxes, scores, class_ids = (
+            np.concatenate([getattr(each, name) for each in found]) for name in ("boxes", "scores", "class_ids")
+        )
+        boxes, scores = Detections(boxes, scores, class_ids, names=()).rounded()
         boxes[:, 2:] = (boxes[:, 2:] - boxes[:, :2]).round(2)
         image = np.repeat(np.arange(len(found)), [len(each) for each in found])
-        category = category_of[joined.class_ids]
+        category = category_of[class_ids]
         return cls(image, category, boxes, scores)[category >= 0]
 
 

@@ -122,8 +122,8 @@ class Tuner:
     def run(self, advance: Callable[[], object]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=self.search.seed))
-        for rule in BUILT_IN:
-            study.enqueue_trial(_as_parameters(rule()))
+        for built_in in BUILT_IN:
+            study.enqueue_trial(_as_parameters(built_in()))
         deadline = time.monotonic() + (self.search.seconds or np.inf)
         while len(self.trials) <= (self.search.trials or np.inf) and time.monotonic() < deadline:
             rule = _suggest(trial := study.ask())

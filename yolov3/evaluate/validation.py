@@ -56,9 +56,9 @@ def validate(
     check_match_iou(match_iou)
     if detector and (settings or predictions):
         raise Yolov3Error("give a detector, or else settings or predictions, but not both")
-    folder, *paths = (Path(each) if each else None for each in (out, images, annotations))
+    folder, image_folder, labels = (Path(each) if each else None for each in (out, images, annotations))
     check_out(folder)
-    dataset = load_dataset(*paths, need_images=not predictions)
+    dataset = load_dataset(image_folder, labels, need_images=not predictions)
     if predictions:
         scoring, metrics = score_file(Path(predictions), dataset, Config.load(**settings), limit, match_iou)
         if folder:
@@ -72,7 +72,7 @@ def validate(
     with ExitStack() as stack:
         place = make_out(folder or Path(stack.enter_context(TemporaryDirectory())), "val")
         job = Job(task, sources, detector.resolved_config(), detector.model, place)
-        job.run_here(detector, lambda event: None)
+        job.run_here(detector)
         scoring, metrics = score_job(job, pairing, match_iou, detector)
     if folder:
         write_outputs(folder, scoring, metrics)

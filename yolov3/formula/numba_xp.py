@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import float32
+from numpy import float32
 
 from yolov3.formula import Formula, fingerprint, translate
 from yolov3.formula.xp import Value

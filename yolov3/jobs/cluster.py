@@ -87,7 +87,8 @@ class Cluster:
 
     def __repr__(self) -> str:
         share = f"{count(self._cores, 'core')}{' and a GPU' * self._cards}"
-        return f"{self.model.name} on Ray: {count(self.workers, 'worker')} on {count(len(self._nodes), 'node')}, each with {share}"
+        workers = f"{count(self.workers, 'worker')} on {count(len(self._nodes), 'node')}"
+        return f"{self.model.name} on Ray: {workers}, each with {share}"
 
     def run(self, job: Job, advance: Callable[[int, float], object]) -> None:
         """`advance` hears of each unit's frames and its share of the work."""

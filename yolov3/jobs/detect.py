@@ -38,16 +38,16 @@ class Detect(Task):
         clock: Stopwatch,
         observe: Observer,
     ) -> None:
-        with closing(_Writer(self, detector, part, folder, clock)) as writer:
-            with closing(detector.events(part.watch(sources), clock)) as events:
-                for event in events:
-                    if isinstance(event, Opened):
-                        writer.opened = event
-                    elif isinstance(event, Result):
-                        writer.add(event.source, event.frame, event.value)
-                    else:
-                        writer.finish(event)
-                    observe(event)
+        writer = _Writer(self, detector, part, folder, clock)
+        with closing(writer), closing(detector.events(part.watch(sources), clock)) as events:
+            for event in events:
+                if isinstance(event, Opened):
+                    writer.opened = event
+                elif isinstance(event, Result):
+                    writer.add(event.source, event.frame, event.value)
+                else:
+                    writer.finish(event)
+                observe(event)
 
     def finish(self, journal: Journal, model: Model) -> None:
         if "csv" in self.formats:

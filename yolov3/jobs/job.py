@@ -110,7 +110,11 @@ class Job:
             raise Yolov3Error(f"cannot resume the run in {self.folder}:{listing(differences)}")
         return False
 
-    def run_here(self, detector: Detector, observe: Observer) -> None:
+    def run_here(self, detector: Detector, *observers: Observer) -> None:
+        def observe(event: Event[Any]) -> None:
+            for observer in observers:
+                observer(event)
+
         with self.running(), closing(self.journal.open_part()) as part:
             try:
                 self.task.run(detector, self.remaining, part, self.folder, self.clock, observe)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import cast
 
 import av
 
@@ -29,7 +30,9 @@ class AudioTracks:
             if not track.codec_context:
                 log.warning("%s: audio track %d cannot be decoded and is left out", source.name, track.index)
             # Without extradata the codec's set-up travels in the packets, as in MPEG-TS, and MP4 needs it first.
-            elif track.codec.canonical_name in COPIED_CODECS and (track.extradata or track.codec.name != "aac"):
+            elif track.codec.canonical_name in COPIED_CODECS and (
+                track.codec_context.extradata or track.codec.name != "aac"
+            ):
                 self._targets[track.index] = output.add_stream_from_template(track)
             else:
                 layout = {1: "mono", 6: "5.1", 8: "7.1"}.get(track.channels, "stereo")
@@ -68,7 +71,7 @@ class AudioTracks:
     def _encode(self, index: int, packet: av.Packet) -> None:
         target = self._targets[index]
         try:
-            sounds = self._input.streams[index].codec_context.decode(packet)
+            sounds = cast(av.AudioStream, packet.stream).decode(packet)
         except av.FFmpegError:
             return
         for sound in sounds:

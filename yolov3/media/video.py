@@ -131,7 +131,7 @@ class Video:
         if kind == "avi":  # Its duration is estimated from what is left; the frame count is the header's.
             stated = float(self._stream.frames * self.time_base)
         kept = f"{count:,} frames were read"
-        if self._end and stated - self._end > max(0.25, 3 / self.rate):
+        if self._end and stated - self._end > max(0.25, 3 / float(self.rate)):
             return f"truncated: it ends at {last_time:.1f} s of {stated:.1f} s; {kept}"
         if kind == "mpegts" and all(self._size % packet for packet in TRANSPORT_PACKETS):
             return f"truncated in the middle of a packet; {kept}"

@@ -1,5 +1,7 @@
 """The live window of `--show`. It is Tk, because OpenCV's build for Linux servers has none."""
 
+import time
+
 import cv2
 import numpy as np
 
@@ -39,7 +41,7 @@ class Window:
     def wait(self) -> None:
         """Leaves the last picture up until the user closes it."""
         while not self._closed.get():
-            self._root.after(30)
+            time.sleep(0.03)
             self._root.update()
 
     def close(self) -> None:

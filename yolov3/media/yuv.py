@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 import cv2
@@ -64,7 +64,9 @@ def planar_bits(picture: av.VideoFrame) -> int | None:
 
 def planes(picture: av.VideoFrame, dtype: type = np.uint8) -> list[np.ndarray]:
     """Views of Y, U and V."""
-    return [np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width] for plane in picture.planes]
+    return [
+        np.frombuffer(cast(bytes, plane), dtype).reshape(plane.height, -1)[:, : plane.width] for plane in picture.planes
+    ]
 
 
 @cache

@@ -5,7 +5,12 @@ from yolov3.model.graph import Graph, Layer
 
 
 def cfg_text(graph: Graph) -> str:
-    net = {"width": graph.size[0], "height": graph.size[1], "channels": graph.channels, "letter_box": graph.letterbox}
+    net: dict[str, object] = {
+        "width": graph.size[0],
+        "height": graph.size[1],
+        "channels": graph.channels,
+        "letter_box": graph.letterbox,
+    }
     sections = [("net", net), *map(_section, graph.layers)]
     return "\n".join(
         f"[{kind}]\n" + "".join(f"{key}={_text(each)}\n" for key, each in keys.items()) for kind, keys in sections

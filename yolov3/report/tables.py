@@ -52,7 +52,8 @@ def scope(metrics: dict[str, Any]) -> list[str]:
         images = f"only the first {metrics['images']:,} of {metrics['images_in_set']:,} images"
     lines = [
         f"In percent, on {images}, over {metrics['classes_in_mean']} of {metrics['classes_in_set']} classes. "
-        f"AP takes up to {metrics['max_det']} detections an image; P/R/F1 and voc_mAP match at IoU {metrics['match_iou']:g}."
+        f"AP takes up to {metrics['max_det']} detections an image; "
+        f"P/R/F1 and voc_mAP match at IoU {metrics['match_iou']:g}."
     ]
     if metrics["classes_left_out"]:
         lines.append(f"Left out, as unmatched or excluded: {', '.join(metrics['classes_left_out'])}")
@@ -129,8 +130,8 @@ def comparison_legend(result: dict[str, Any]) -> str:
             "Flicker is how often a lost object comes back, for each 100 detections."
         )
     return (
-        f"In percent, on {result['images']:,} images. recall is at conf; ms is the CPU loop's time for one image at conf "
-        "0.001. A difference is noise if its paired bootstrap interval holds 0."
+        f"In percent, on {result['images']:,} images. recall is at conf; ms is the CPU loop's time for one image "
+        "at conf 0.001. A difference is noise if its paired bootstrap interval holds 0."
     )
 
 

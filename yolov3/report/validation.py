@@ -82,8 +82,8 @@ def confusion(scoring: Scoring, shown: list[int]) -> tuple[list[str], list[str],
     place[shown] = np.arange(len(shown))
     outcome = scoring.reported_matches.outcome[0]
     missed, false = scoring.truth[_misses(scoring)], scoring.reported[outcome == FALSE]
-    any_class = (replace(rows, category=0 * rows.category) for rows in (missed, false))
-    mistaken = match(*any_class, [scoring.match_iou]).truth  # type: ignore[arg-type, call-arg]
+    of_any_class = replace(missed, category=0 * missed.category), replace(false, category=0 * false.category)
+    mistaken = match(*of_any_class, [scoring.match_iou]).truth
     counts = np.zeros((len(names) + 1, len(names) + 1), int)
     hits = place[scoring.reported.category[outcome == HIT]]
     np.add.at(counts, (hits, hits), 1)
@@ -99,7 +99,7 @@ def _worst_images(page: Page, scoring: Scoring) -> None:
     page.heading("The worst images")
     page.text("Green boxes are hits, red ones are false, and blue ones were missed.")
     for position in np.argsort(-(false + missed), kind="stable")[: min(WORST_IMAGES, np.count_nonzero(false + missed))]:
-        marks = []
+        marks: list[Mark] = []
         for rows, colour in zip(kinds, (RED, BLUE, GREEN), strict=True):
             own = rows[rows.image == position]
             # Among many boxes, captions would hide the picture.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import float32
 
 from yolov3.files import code_digest, digest
 from yolov3.formula import Formula, fingerprint, numba_xp, with_globals
@@ -45,14 +44,14 @@ def _select(
                 break
             final[index[best]], score[best] = score[best], 0
             box = (x1[best], y1[best], x2[best], y2[best])
-            gate = float32(threshold(box, *settings[2]))
+            gate = np.float32(threshold(box, *settings[2]))
             for j in range(live):
                 overlaps[j] = overlap(box, (x1[j], y1[j], x2[j], y2[j]), *settings[0])
             left, best, top = 0, 0, conf
             for j in range(live):
                 value = score[j]
                 if overlaps[j] > gate:
-                    factor = float32(decay(overlaps[j], *settings[1]))
+                    factor = np.float32(decay(overlaps[j], *settings[1]))
                     value = value if factor > 1 else value * factor
                 if value > conf:
                     x1[left], y1[left], x2[left], y2[left] = x1[j], y1[j], x2[j], y2[j]
@@ -96,7 +95,7 @@ def _compiled(loop: Formula, *chosen: Formula) -> Callable[..., np.ndarray]:
 def suppress(
     recipe: Recipe, boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, floor: float, conf: float, limit: int
 ) -> Kept:
-    boxes, scores, groups = (np.require(a, t, "CW") for a, t in ((boxes, "f4"), (scores, "f4"), (groups, "i8")))
+    boxes, scores, groups = (np.require(a, t, ["C", "W"]) for a, t in ((boxes, "f4"), (scores, "f4"), (groups, "i8")))
     usable = (scores > np.float32(floor)) & (scores < np.inf)
     if not np.isfinite(boxes).all():
         usable &= np.isfinite(boxes).all(axis=1)

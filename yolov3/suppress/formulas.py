@@ -1,6 +1,6 @@
 """The built-in overlap, decay and threshold formulas. Each is compiled for the CPU loop and for the GPU kernel."""
 
-from yolov3.formula import xp
+from yolov3.formula import Formula, xp
 from yolov3.formula.xp import Box, Value
 
 TINY = 1e-30
@@ -44,5 +44,5 @@ def by_size(box: Box, iou: Value, iou_small: Value, size_scale: Value) -> Value:
     return iou - (iou - iou_small) * 2.0 * (1.0 - xp.sigmoid(side / size_scale))
 
 
-OVERLAPS = {"iou": iou, "diou": diou}
-DECAYS = {"hard": hard, "linear": linear, "gaussian": gaussian}
+OVERLAPS: dict[str, Formula] = {"iou": iou, "diou": diou}
+DECAYS: dict[str, Formula] = {"hard": hard, "linear": linear, "gaussian": gaussian}

@@ -1,7 +1,7 @@
 """Chooses a convolution's tile by a rule fitted to timings on an H100; searching at start-up would take minutes."""
 
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,7 +18,7 @@ class Card(NamedTuple):
     def of(cls, device: str) -> "Card":
         if device == "cpu":
             return H100
-        found = torch.cuda.get_device_properties(device)
+        found: Any = torch.cuda.get_device_properties(device)
         return cls(capability(device), found.multi_processor_count, found.shared_memory_per_block_optin)
 
 
