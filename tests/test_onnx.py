@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,16 @@ def test_the_cache_is_shared_safely_and_rebuilt_when_it_is_wrong(tmp_path, monke
 def test_cuda_that_is_not_met_is_an_error(spotter):
     with pytest.raises(Yolov3Error, match=r"CUDA|cuda:0"):
         OnnxEngine(Detector(spotter).model, "cuda:0", "fp32")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="knows where the telemetry's files lie on Linux")
+def test_onnx_runtimes_telemetry_is_off(spotter, tmp_path):
+    """When it is on, it stores a device id and a queue of events in the user's cache."""
+    (home := tmp_path / "home").mkdir()
+    environment = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "CI")}
+    environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    assert finish(launch("detect", "--model", spotter, "--device=cpu", env=environment)).status == 0
+    assert not list(home.rglob("*onnxruntime*"))
 
 
 def test_binding_tensors_by_address(spotter):

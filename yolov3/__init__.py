@@ -1,5 +1,6 @@
 """Run YOLOv3 and other Darknet models, with post-processing that you can swap, measure and tune."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from yolov3.detector import Detector
     from yolov3.errors import Yolov3Error
     from yolov3.evaluate.validation import validate
+
+# ONNX Runtime reports to Microsoft unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Detections", "Detector", "Yolov3Error", "validate"]
 

@@ -1,7 +1,8 @@
 """Scores several suppressors on one pass of the network, and says which differences are noise."""
 
-import time
+import timeit
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from yolov3.config import Config
@@ -61,9 +62,7 @@ def compare(contestants: Sequence[Contestant], dataset: Dataset, match_iou: floa
         baseline = None
         for label, config in members:
             scoring = Testbed.of(dataset, candidates, config, model.names, match_iou).scoring(config.suppressor)
-            start = time.perf_counter()
-            _ = scoring.for_ap
-            seconds = time.perf_counter() - start
+            seconds = timeit.timeit(partial(getattr, scoring, "for_ap"), number=1)
             resampled = bootstrap.weighted_metric(scoring, "AP", weights)
             rows.append(
                 {

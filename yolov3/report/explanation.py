@@ -21,7 +21,7 @@ MOST_NUMBERED = 60
 def _titled(image: np.ndarray, keys: Sequence[Mark]) -> np.ndarray:
     """Puts a band above the picture, with a row of captions in it."""
     height, width = image.shape[:2]
-    band = np.full((height // 16 + 8, width, 3), 255, np.uint8)
+    band = np.full((round((height * width) ** 0.5 / 36) + 6, width, 3), 255, np.uint8)
     step = width // len(keys)
     placed = [key._replace(box=(index * step, 0, index * step, 0)) for index, key in enumerate(keys)]
     return draw_rgb(np.vstack([band, image]), placed)

@@ -56,8 +56,11 @@ def choose_tile(pixels: int, filters: int, size: int, deepest: int, element_byte
     has_room = card.capability == (9, 0) and element_bytes <= 2
     if tile == WIDE[0] and has_room and size > 1 and filters % 256 == 0 and 1.8 * waves(WIDEST) < waves(tile):
         tile = WIDEST
+    if tile == MEDIUM[-1] and size == 1 and deepest <= 512:
+        tile = NARROW[-1]
     depth = min(tile.depth // element_bytes, deepest)
     if tile == MEDIUM[0] and depth * element_bytes < tile.depth:
-        tile = tile._replace(stages=4)
+        is_roomy_fp8 = element_bytes == 1 and waves(tile) > 8
+        tile = tile._replace(pixels=256) if is_roomy_fp8 else tile._replace(stages=4)
     stage_bytes = (tile.pixels + tile.filters) * depth * element_bytes
     return tile._replace(depth=depth, stages=max(min(tile.stages, card.shared_memory // stage_bytes), 1))
