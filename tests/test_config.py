@@ -36,6 +36,7 @@ def test_the_suppressor_flag_replaces_the_whole_block(cli, spotter):
     ("text", "message"),
     [
         ("confidence: 0.3", "unknown key 'confidence'; the nearest is 'conf'"),
+        ("iou: 0.5", "it belongs to the suppressor"),
         ("conf: 25", "conf is 25: it should be less than or equal to 1"),
         ("conf: 0,25", "conf is '0,25'"),
         ("conf: yes", "expected a number"),
@@ -91,6 +92,7 @@ def test_yaml_as_people_save_it():
 def test_misspelt_flags_models_and_arguments(cli):
     assert "--source" in cli("detect", "--sorce", "a").err
     assert cli("detect", "--sorce", "a").status == 2
+    assert "use --suppressor" in cli("detect", "--model", "absent.weights", "--set", "name=combo").err
     assert "the nearest is 'yolov3-tiny'" in cli("detect", "--model", "yolov3tiny").err
     with pytest.raises(Yolov3Error, match="the nearest is 'suppressor'"):
         Detector(supressor="nms")

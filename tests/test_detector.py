@@ -136,6 +136,14 @@ def test_stream_converts_lazily_and_frees_its_threads_when_left(spotter):
     assert set(threading.enumerate()) <= before
 
 
+def test_stream_takes_iterables_of_paths_or_images_but_not_one_image(spotter):
+    write_video("a.mp4", moving_spot(3))
+    detector = Detector(spotter, size=np.int64(64), classes=np.array([0]))
+    assert len(list(detector.stream(Path().glob("*.mp4")))) == len(list(detector.stream(moving_spot(3)))) == 3
+    with pytest.raises(Yolov3Error, match="call the detector itself"):
+        next(detector.stream(spotted()))
+
+
 def test_stream_yields_the_rest_before_it_reports_a_bad_file(spotter):
     save(spotted(), "in/b.png")
     Path("in/a.png").write_text("no")

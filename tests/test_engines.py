@@ -13,6 +13,7 @@ from yolov3.bench.peers.networks import run_opencv4
 from yolov3.config import Config
 from yolov3.engines import choose, create_engine
 from yolov3.media.frame import Frame
+from yolov3.media.images import read_image
 from yolov3.media.resize import network_input
 from yolov3.model.graph import Shortcut
 from yolov3.model.loading import load_model
@@ -31,9 +32,11 @@ def with_opencvs_epsilon(model):
     return "for-opencv.weights"
 
 
-def check_against_opencv(opencv4, weights, cfg, engines, triton_device=None, size=None, images=1):
+def check_against_opencv(opencv4, weights, cfg, engines, triton_device=None, size=None, images=1, picture=None):
     model = load_model(Config.load(model=weights, cfg=cfg, size=size))
-    batch = network_input([Frame.of(photo()[50 * index :]) for index in range(images)], model)
+    batch = network_input(
+        [Frame.of((photo() if picture is None else picture)[50 * index :]) for index in range(images)], model
+    )
     same_weights = with_opencvs_epsilon(model)
     expected = np.concatenate([run_opencv4(opencv4, cfg, same_weights, image[None], 0)["rows"] for image in batch])
     assert (expected[..., 4] > 0.01).any()
@@ -59,8 +62,9 @@ def test_official_tiny(opencv4, tiny, data, tmp_path):
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1-xl", "yolo-fastest-1.1_body"])
 def test_real_custom_models(opencv4, data, name, triton_device):
     weights, cfg = data / f"models/{name}.weights", data / f"models/{name}.cfg"
-    check_against_opencv(opencv4, weights, cfg, ["torch", "onnx"])
-    check_against_opencv(opencv4, weights, cfg, ["triton"], triton_device, size="96x64")
+    people = read_image(str(data / "coco/images/000000275198.jpg")).image
+    check_against_opencv(opencv4, weights, cfg, ["torch", "onnx"], picture=people)
+    check_against_opencv(opencv4, weights, cfg, ["triton"], triton_device, size="96x64", picture=people)
 
 
 def stock(data, name, width, height):

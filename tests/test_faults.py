@@ -129,7 +129,7 @@ class TestResume:
         assert status == 1 and "2 of 5 sources are finished" in out
         save(spotted(), "in/e.png")
         assert run().status == 0 and self.counts() == [("a", 1), ("b", 1), ("c", 2), ("d", 1), ("e", 1)]
-        assert "5 of 5" in run("--batch", 2).out and len(self.counts()) == 5
+        assert "5 of 5" in run("--batch", 2, source=Path("in").absolute()).out and len(self.counts()) == 5
 
     def test_results_of_sources_not_given_again_are_kept(self, run):
         assert run(source=save(spotted(), "in/a.png")).status == 0

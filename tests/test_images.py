@@ -135,11 +135,20 @@ def test_earlier_output_is_neither_overwritten_nor_taken_for_input(cli, spotter)
     for number in (1, 2):
         assert cli("detect", "--model", spotter, "--source", ".").status == 0
         assert len(records(f"runs/detect-{number}")) == 1
+    assert cli("detect", "--model", spotter, "--source", "**/*.png", "--out", "out").status == 0
+    assert len(records("out")) == 1
     for more in (["--out", "runs/detect-1"], ["--out", "."], ["--out", ".", "--resume"], ["--out", "a.png"]):
         assert cli("detect", "--model", spotter, "--source", "a.png", *more).status == 2
     assert (
         cli("detect", "--model", spotter, "--source", "runs/detect-1", "--out", "runs/detect-1", "--resume").status == 2
     )
+
+
+def test_a_run_that_reads_nothing_leaves_the_users_folder_as_it_was(cli, spotter):
+    Path("mine").mkdir()
+    Path("bad.jpg").write_text("no")
+    assert cli("detect", "--model", spotter, "--source", "bad.jpg", "--out", "mine", "--format", "csv").status == 2
+    assert not list(Path("mine").iterdir())
 
 
 def test_names_stay_text_in_a_csv(cli, tmp_path):

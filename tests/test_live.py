@@ -105,7 +105,9 @@ def test_a_stream_that_is_not_there(cli, spotter, scheme):
     [
         ("rtsp://admin:p@ss/w#rd@cam.example:554/a", "rtsp://cam.example:554/a"),
         ("https://key@cam.example/a.mp4", "https://cam.example/a.mp4"),
-        ("http://cam.example/a?user=me&pwd=x1&channel=2", "http://cam.example/a?user=me&pwd=***&channel=2"),
+        ("http://cam.example/a?user=me&pwd=x1&channel=2", "http://cam.example/a?user=***&pwd=***&channel=2"),
+        ("http://10.0.0.1:80/a@2x.png?p=x@1&key=12", "http://10.0.0.1:80/a@2x.png?p=***&key=***"),
+        ("rtsp://admin:123/x@cam/a?mail=me@home", "rtsp://cam/a?mail=***"),
         ("rtsp://cam.example/user=admin_password=x1_channel=1.sdp", "rtsp://cam.example/user=admin_password=***"),
         ("http://cam.example:8080/a", "http://cam.example:8080/a"),
         ("folder/me:you@home.jpg", "folder/me:you@home.jpg"),
@@ -113,6 +115,24 @@ def test_a_stream_that_is_not_there(cli, spotter, scheme):
 )
 def test_secrets_are_removed(url, shown):
     assert without_secrets(url) == shown
+
+
+@pytest.mark.parametrize(
+    "typed", [["http://me:hunter2@cam/a"], ["--source", "me:hunter2@cam/a"], ["--source", " http//me:hunter2@cam/a"]]
+)
+def test_a_mistyped_url_keeps_its_password_too(cli, spotter, typed):
+    status, _, err = cli("detect", *typed, "--model", spotter)
+    assert status == 2 and "cam/a" in err and "hunter2" not in err
+
+
+def test_snapshots_that_differ_only_in_a_secret_stay_apart(cli, spotter, serve, tmp_path):
+    save(spotted(), "snapshot", format="PNG")
+    url = serve(tmp_path) + "snapshot?key="
+    for _ in range(2):
+        assert (
+            cli("detect", "--model", spotter, "--source", f"{url}a", f"{url}b", "--out", "out", "--resume").status == 0
+        )
+        assert [line["source"] for line in records("out")] == [f"{url}***", f"{url}***#2"]
 
 
 def test_a_camera_by_index(cli, spotter, monkeypatch):

@@ -118,7 +118,7 @@ def test_any_mix_of_settings(run, seed, max_det, keys):
     check(run, "nms", *scene(seed, 20), conf=0.1, max_det=max_det, **keys)
 
 
-@pytest.mark.parametrize("count", [256, 257, 1024, 1025, 4096, 4097])
+@pytest.mark.parametrize("count", [256, 257, 1024, 1025, 2048, 2049])
 def test_group_sizes_at_the_kernels_boundaries(run, count):
     boxes, scores, groups = scene(count, count, classes=1)
     scores[-1] = 1

@@ -19,7 +19,7 @@ from triton.runtime import interpreter
 
 from yolov3 import Detector, Yolov3Error, validate
 from yolov3.config import Config
-from yolov3.engines import create_engine, fused_runner
+from yolov3.engines import fused_runner
 from yolov3.engines.calibration import Calibration
 from yolov3.engines.triton import fp8
 from yolov3.engines.triton.engine import TritonEngine
@@ -113,17 +113,12 @@ def calibration_folder(tmp_path):
     return save(photo()[::-1], tmp_path / "typical/a.jpg").parent
 
 
-@pytest.mark.parametrize(("precision", "error"), [("fp16", 0.005), ("fp8", 0.12)])
-def test_low_precision_stays_near_fp32(request, small, calibration_folder, precision, error):
-    triton_device = request.getfixturevalue("fp8_device" if precision == "fp8" else "triton_device")
-    settings = {"precision": precision, "calibrate": calibration_folder if precision == "fp8" else None}
+def test_fp16_stays_near_fp32(small, triton_device):
     model = load_model(Config.load(model=small))
-    images = network_input([Frame.of(photo())], model)
-    engine = create_engine(model, Config.load(engine="triton", device=triton_device, **settings))
-    ours = engine(torch.from_numpy(images).to(triton_device, torch.half)).cpu()
-    exact = create_engine(model, Config.load(engine="torch", device="cpu"))(torch.from_numpy(images))
-    assert bool(engine.plan.narrow_convs) == (precision == "fp8")
-    assert 0 < (ours - exact).norm() / (exact - exact.mean(1)).norm() < error
+    images = torch.from_numpy(network_input([Frame.of(photo())], model))
+    ours = TritonEngine(model, triton_device, "fp16")(images.to(triton_device, torch.half)).cpu()
+    exact = Network(*model.darknet())(images)
+    assert 0 < (ours - exact).norm() / (exact - exact.mean(1)).norm() < 0.005
 
 
 class SimulatedFp8(Network):
@@ -144,8 +139,9 @@ class SimulatedFp8(Network):
         return super().layer(index, [self.rounded(inputs[0], self.scales[index])] if index in self.scales else inputs)
 
 
-def test_fp8_on_tiny_is_what_the_simulation_computes(tiny, fp8_device, calibration_folder, coarse_tiles):
-    model = load_model(Config.load(model=tiny, size=96))
+@pytest.mark.parametrize("which", ["tiny", "small"])
+def test_fp8_is_what_the_simulation_computes(request, which, fp8_device, calibration_folder, coarse_tiles):
+    model = load_model(Config.load(model=request.getfixturevalue(which), size=96))
     engine = TritonEngine(model, fp8_device, "fp8", Calibration(calibration_folder, model))
     images = torch.from_numpy(network_input([Frame.of(photo())], model))
     ours = engine(images.to(fp8_device, torch.half)).cpu()
@@ -199,7 +195,7 @@ def test_the_fused_path_equals_the_cpu_path(small, triton_device, coarse_tiles, 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_the_fused_path_decodes_every_kind_of_head(tmp_path, triton_device, coarse_tiles, variant, multi_label):
     weights = random_model(tmp_path, vocabulary_cfg(**variant), crowding=0.5)
-    on_card, plain = both(weights, triton_device, conf=0.15, multi_label=multi_label, max_det=20)
+    on_card, plain = both(weights, triton_device, conf=0.002, multi_label=multi_label, max_det=20)
     assert len(plain(photo()))
     assert_same_detections(on_card(photo()), plain(photo()))
 
@@ -208,6 +204,11 @@ def test_more_results_than_the_graph_has_room_for(spotter, triton_device, monkey
     monkeypatch.setattr(fused_runner, "FIRST_CAPACITY", 4)
     on_card, _ = both(spotter, triton_device)
     assert len(on_card(spotted(cells=[(column, row) for column in range(6) for row in range(3)]))) == 18
+
+
+def test_short_batches_borrow_a_graph_only_until_they_recur(spotter, triton_device):
+    runner = both(spotter, triton_device, batch=32)[0].runner
+    assert [runner._graph_size(count, [32]) for count in (32, 20, 1, 6, 6, 6)] == [32, 32, 1, 32, 32, 8]
 
 
 def test_an_overflow_is_an_error_and_not_an_empty_image(spotter, triton_device):
@@ -264,11 +265,11 @@ def test_the_batched_decoder_takes_only_jpegs_that_it_reads_rightly(tmp_path, tr
     image, turned = Image.fromarray(photo()), Image.Exif()
     turned[0x0112] = 6
     files = [save(image, "plain.jpg"), save(image.convert("CMYK"), "cmyk.jpg"), save(image, "turned.jpg", exif=turned)]
-    files += [save(image, "other.png"), cut := tmp_path / "cut.jpg"]
+    files += [save(image, "progressive.jpg", progressive=True), save(image, "other.png"), cut := tmp_path / "cut.jpg"]
     cut.write_bytes(files[0].read_bytes()[:9000])
     frames = [open_image(str(file)) for file in files]
     gpu_resize.decode_jpegs(frames, triton_device)
-    assert [frame.tensor is not None for frame in frames] == [True, False, False, False, False]
+    assert [frame.tensor is not None for frame in frames] == [True] + [False] * 5
     assert np.abs(frames[0].image.astype(int) - open_image("plain.jpg").image).mean() < 1.5
 
 

@@ -174,6 +174,12 @@ def as_windows_saves_it():
         ("set/images", beside_the_images),
         ("set/labels", without_names),
         ("set/obj.data", as_darknet_data),
+        (
+            "set/obj.data",
+            lambda: (as_darknet_data(), rewrite("set/valid.txt", lambda text: text.replace(b"set/", b"/gone/"))),
+        ),
+        ("set", lambda: Path("set/data.yaml").rename("set/coco8.yaml")),
+        ("set", lambda: (Path("set/data.yaml").unlink(), Path("set/labels/_darknet.labels").write_text("blue\nred"))),
     ],
 )
 def test_every_format_gives_the_same_figures(labelled, spotter, annotations, prepare):
@@ -187,6 +193,26 @@ def test_every_format_gives_the_same_figures(labelled, spotter, annotations, pre
         validate(images="set/images", annotations=annotations, predictions="out/predictions.json")["AP"]
         == metrics["AP"]
     )
+
+
+def test_what_was_assumed_is_said(labelled, cli, spotter):
+    out = cli("val", "--model", spotter, "--images", "set", "--annotations", "set/labels").out
+    assert "class names from" in out and "1 of the images have no label file" in out and "66.34" in out
+    without_names()
+    assert "taken as the model's" in cli("val", "--model", spotter, "--images", "set/images").out
+    shutil.copy("voc/a.xml", "set/labels")
+    assert (
+        "both VOC and YOLO"
+        in cli("val", "--model", spotter, "--images", "set/images", "--annotations", "set/labels").err
+    )
+
+
+def test_resuming_keeps_the_figures_and_refuses_other_data(labelled, cli, spotter):
+    flags = ("val", "--model", spotter, "--images", "set/images", "--out", "out", "--resume")
+    assert cli(*flags).status == 0
+    before = Path("out/metrics.json").read_text()
+    assert "4 of 4" in cli(*flags).out and cli(*flags, "--annotations", "voc").status == 2
+    assert Path("out/metrics.json").read_text() == before
 
 
 def test_difficult_boxes_are_neither_hits_nor_misses(labelled, spotter):

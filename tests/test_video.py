@@ -217,6 +217,11 @@ def test_every_nth_frame_keeps_its_number_and_time(detect):
     assert boxes(lines) == spots(10)[::3] and Path("out/labels/a/000009.txt").exists()
 
 
+def test_frames_far_apart_keep_their_times(detect):
+    _, frames, _ = detect(write_video("a.mp4", moving_spot(60)), "--every", 25)
+    assert [frame.time for frame in frames] == [0, 1, 2]
+
+
 def test_a_url_with_a_duration_is_a_file(detect, ffmpeg, serve, tmp_path):
     ffmpeg("-i", write_video("a.mp4", moving_spot(60)), "-movflags", "faststart", "b.mp4")
     assert boxes(detect(serve(tmp_path) + "b.mp4")[0]) == spots(60)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,12 +28,13 @@ def _size(value: Any) -> Any:
         return int(match[1]), int(match[2] or match[1])
     if isinstance(value, str):
         raise ValueError("expected a number such as 416, or WxH such as 608x352")
-    return (value, value) if isinstance(value, int | float) else value
+    return (value, value) if isinstance(value, Real) else value
 
 
 def _class_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
+    value = value.tolist() if hasattr(value, "tolist") else value
     return [value] if isinstance(value, int) else value
 
 
@@ -90,6 +92,14 @@ class Config(Settings):
     smooth: bool = False
     timeout: Positive = 10.0
     reconnects: Annotated[int, Field(ge=0), Number] = 5
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suppressor_keys_go_in_its_block(cls, values: Any) -> Any:
+        for key in suppress.Greedy.model_fields:
+            if key in values:
+                raise ValueError(f"unknown key {key!r}; it belongs to the suppressor: `suppressor: {{{key}: ...}}`")
+        return values
 
     @model_validator(mode="after")
     def _calibration_goes_with_8_bits(self) -> Self:

@@ -5,16 +5,18 @@ import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from yolov3 import tiling
 from yolov3.config import Config
 from yolov3.detections import Detections
 from yolov3.engines import create_runner
 from yolov3.engines.runner import Runner
-from yolov3.errors import UnreadableSource, listing
+from yolov3.errors import UnreadableSource, Yolov3Error, listing
 from yolov3.media.frame import Frame
 from yolov3.media.inputs import as_frame
 from yolov3.media.resize import network_input, place
@@ -87,8 +89,12 @@ class Detector:
         An iterable of in-memory images counts as one video. Sources that could not be read, wholly or in part,
         raise `UnreadableSource` after all else has been yielded.
         """
-        given = [source] if isinstance(source, str | int | os.PathLike) else source
-        if not (isinstance(given, list | tuple) and all(isinstance(each, str | int | os.PathLike) for each in given)):
+        if isinstance(source, Image.Image) or getattr(source, "ndim", 4) != 4:
+            raise Yolov3Error("stream takes many images; for one, call the detector itself")
+        items = iter([source] if isinstance(source, str | int | os.PathLike) else source)
+        first = list(islice(items, 1))
+        given = chain(first, items)
+        if not (first and isinstance(first[0], str | int | os.PathLike)):
             yield from self._stream_images(given, color)
             return
         problems = []

@@ -1,6 +1,7 @@
 """Which devices are here. PyTorch takes seconds to import, so a machine without a GPU never does it for this."""
 
 import ctypes
+import logging
 import os
 import platform
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from yolov3.errors import Yolov3Error
+
+log = logging.getLogger(__name__)
 
 TRITON_CAPABILITY = (8, 0)
 
@@ -63,7 +66,16 @@ def interprets_triton() -> bool:
 
 @cache
 def runs_triton(device: str) -> bool:
-    return device.startswith("cuda") and find_spec("triton") is not None and capability(device) >= TRITON_CAPABILITY
+    if not (device.startswith("cuda") and find_spec("triton") and capability(device) >= TRITON_CAPABILITY):
+        return False
+    import triton
+
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # It builds its launcher here, and each way of failing has its own type.
+        log.warning("Triton cannot start, so a slower path runs. It needs a C compiler and Python's headers: %s", error)
+        return False
+    return True
 
 
 def on_device(device: Any) -> AbstractContextManager[Any]:

@@ -12,6 +12,7 @@ import cyclopts
 
 from yolov3.cli import bench, compare, detect, explain, export, terminal, tune, val
 from yolov3.errors import RunFailed, Yolov3Error
+from yolov3.media.urls import scrubbed
 
 COULD_NOT_START, FAILED, INTERRUPTED = 2, 3, 130
 
@@ -46,7 +47,7 @@ def run(arguments: Sequence[str]) -> int:
         terminal.tell("Interrupted")
         return INTERRUPTED
     except (Yolov3Error, cyclopts.CycloptsError) as error:
-        terminal.tell(f"error: {error}")
+        terminal.tell(f"error: {scrubbed(str(error))}")
         return FAILED if isinstance(error, RunFailed) else COULD_NOT_START
     except (OSError, MemoryError) as error:
         terminal.tell(f"error: {error}" if isinstance(error, OSError) else "error: out of memory")

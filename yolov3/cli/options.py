@@ -74,6 +74,8 @@ class Shared:
             flags["conf"] = _pairs("--conf", self.conf.split(","))
         config = Config.load(file, **{key: value for key, value in flags.items() if value is not None})
         changes = _pairs("--set", self.set) | ({} if self.iou is None else {"iou": self.iou})
+        if "name" in changes:
+            raise Yolov3Error("--set cannot change the suppressor's name; use --suppressor")
         return config.changed(suppressor=config.suppressor.as_block() | changes) if changes else config
 
 

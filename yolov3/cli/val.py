@@ -1,5 +1,6 @@
 """`yolov3 val`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from cyclopts import Parameter
 
 from yolov3.cli import terminal
 from yolov3.cli.options import Annotations, Images, Limit, MatchIou, Options, Scale
+from yolov3.errors import Yolov3Error
 from yolov3.report import tables
 
 MOST_CLASSES_PRINTED = 20
@@ -34,7 +36,9 @@ def val(
 
     config = options.settings()
     check_match_iou(match_iou)
-    check_out(scale.out, scale.resume and not predictions)
+    if predictions and (scale.resume or scale.workers or scale.ray):
+        raise Yolov3Error("--predictions runs no model, so it takes no --resume, --workers or --ray")
+    check_out(scale.out, scale.resume)
     dataset = load_dataset(images, annotations, need_images=not predictions)
     if predictions:
         scoring, metrics = validation.score_file(predictions, dataset, config, limit, match_iou)
@@ -45,10 +49,12 @@ def val(
         sources = dataset_sources(dataset)
         execution = Execution(config, scale, options.plugin)
         pairing = pair_classes(dataset, Selection.of(config, execution.model.names))
-        job = execution.prepare(Predict(dataset.max_det), sources, "val")
+        job = execution.prepare(Predict.of(dataset), sources, "val")
         execution.run(job)
         scoring, metrics = validation.score_job(job, pairing, match_iou, execution.detector)
         folder = job.folder
+        if not job.frames and (earlier := folder / "metrics.json").exists():
+            metrics |= {key: json.loads(earlier.read_bytes())[key] for key in ("fps", "speed")}
     validation.write_outputs(folder, scoring, metrics)
 
     if dataset.has_labels:

@@ -1,7 +1,5 @@
 """Engines run a layer graph; runners feed them frames. This module chooses both."""
 
-from importlib.util import find_spec
-
 from yolov3.config import Config
 from yolov3.engines.base import Engine
 from yolov3.engines.calibration import Calibration
@@ -78,6 +76,5 @@ def choose(model: Model, config: Config) -> tuple[str, str, str]:
         needs = (
             needs if precision == "fp8" else "the triton engine needs an NVIDIA card of compute capability 8.0 or more"
         )
-        lacking = "" if find_spec("triton") else ", and Triton is not installed"
-        raise Yolov3Error(f"{needs}; the device is {device}{lacking}")
+        raise Yolov3Error(f"{needs}, and a working Triton; the device is {device}")
     return name, device, precision

@@ -124,6 +124,6 @@ class Gatherer:
             *(rows.contiguous(), cells, group_of, starts, counts, keys, scores, boxes, has_nan),
             *(anchors, pool_size, groups, float(self._floor), classes, self._selection.multi_label),
             *(compiled(self._decoder.box), compiled(self._decoder.probability)),
-            *(block, min(triton.next_power_of_2(classes), 128)),
+            *(block, min(triton.next_power_of_2(classes), 32)),
         )
         return Pool(boxes, keys, scores, starts, counts, classes), has_nan

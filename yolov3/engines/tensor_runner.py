@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -33,6 +34,7 @@ class TensorRunner(Runner):
 
     def _forget_graphs(self) -> None:
         self._replays: dict[Hashable, dict[int, Replay[list[Tensor]]]] = {}
+        self._borrowings: Counter[int] = Counter()
         self._pool = torch.cuda.graph_pool_handle() if self._on_card else None
 
     def _where_suppression_runs(self) -> str:
@@ -85,13 +87,17 @@ class TensorRunner(Runner):
     def _event(self) -> Any:
         return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True)) if self._on_card else None
 
+    def _graph_size(self, count: int, captured: Iterable[int]) -> int:
+        """Batches are padded to a power of two. The last one of a run borrows a larger graph, which costs less than
+        capturing its own; a size that keeps coming gets its own."""
+        own = max(min(1 << (count - 1).bit_length(), self.batch), count)
+        nearest = min((size for size in captured if size >= count), default=own)
+        self._borrowings[own] += nearest > own
+        return nearest if count > 1 and (nearest <= own or self._borrowings[own] <= 2) else own
+
     def _replay(self, count: int, key: Hashable, tail: Tail) -> Replay[list[Tensor]]:
         replays = self._replays.setdefault(key, {})
-        size = count
-        if self._on_card:
-            # A short batch is padded, which costs less than compiling and capturing its own size.
-            larger = [size for size in replays if size >= count > 1]
-            size = min(larger, default=max(min(1 << (count - 1).bit_length(), self.batch), count))
+        size = self._graph_size(count, replays) if self._on_card else count
         if size not in replays:
             shape = (size, self.model.size[1], self.model.size[0], self.model.channels)
             # An ordinary tensor even under the caller's inference mode, since later calls write to it.

@@ -1,5 +1,7 @@
 """The plain PyTorch network, on any device."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -25,11 +27,13 @@ class TorchEngine(Engine):
         return self.precision != "bf16" or capability(self.device) >= (8, 0)
 
     def __call__(self, images: Tensor) -> Tensor:
-        if not images.is_cuda or torch.backends.cudnn.benchmark:
+        if not images.is_cuda:
             return self._network(images)
-        # cuDNN times its algorithms once for each shape. The switch is global, so it is put back.
-        torch.backends.cudnn.benchmark = True
+        # cuDNN times its algorithms once for each shape, and fp32 means fp32. The switches are global.
+        cudnn: Any = torch.backends.cudnn
+        before = cudnn.benchmark, cudnn.conv.fp32_precision
+        cudnn.benchmark, cudnn.conv.fp32_precision = True, "ieee"
         try:
             return self._network(images)
         finally:
-            torch.backends.cudnn.benchmark = False
+            cudnn.benchmark, cudnn.conv.fp32_precision = before

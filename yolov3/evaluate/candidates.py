@@ -61,7 +61,7 @@ def network_pass(model: Model, config: Config, dataset: Dataset, floor: float, w
         placements = [Placement(*map(int, row[:4]), *row[4:]) for row in stored["placements"].tolist()]
         found = dict(zip((source.location for source in sources), map(Candidates, *columns, placements), strict=True))
         seconds = float(stored["seconds"])
-    require_whole(dataset, {Source(path).name: each.placement[:2] for path, each in found.items()}, [])
+    require_whole(dataset, {Source(path).key: each.placement[:2] for path, each in found.items()}, [])
     return NetworkPass([found[str(image.path)] for image in dataset.images], seconds)
 
 

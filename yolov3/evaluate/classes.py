@@ -39,7 +39,9 @@ def pair_classes(dataset: Dataset, selection: Selection) -> Pairing:
                 f"the model has {len(names)} classes and {dataset.origin} has {len(categories)}, and one side has no "
                 "names to match them by; give the model's with --names"
             )
-        category_of = np.arange(len(names))
+        pairs = ", ".join(f"{name} is {each.name}" for name, each in zip(names[:8], categories, strict=False))
+        note = f"One side has no class names, so they meet by position: {pairs}. --names gives the model's."
+        dataset, category_of = replace(dataset, notes=(*dataset.notes, note)), np.arange(len(names))
     else:
         category_of = np.array([_category_named(name, dataset) for name in names])
     category_of[selection.group_of == EXCLUDED] = -1

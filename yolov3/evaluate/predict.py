@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -41,13 +42,13 @@ def dataset_sources(dataset: Dataset) -> list[Source]:
 
 
 def require_whole(dataset: Dataset, sizes: dict[str, tuple[int, int]], problems: list[str]) -> None:
-    """`sizes` holds each image that was read, by its name."""
+    """`sizes` holds each image that was read, by its source's key."""
     for image in dataset.images:
-        size = sizes.get(name := Source(str(image.path)).name)
+        size = sizes.get((source := Source(str(image.path))).key)
         if size and image.size and size != image.size:
             turned = " (the labels ignore its EXIF rotation)" * (size == image.size[::-1])
             problems.append(
-                f"{name} is {size[0]}x{size[1]}, but its annotation says {image.size[0]}x{image.size[1]}{turned}"
+                f"{source.name} is {size[0]}x{size[1]}, but its annotation says {image.size[0]}x{image.size[1]}{turned}"
             )
     if problems:
         raise Yolov3Error(f"no figures are given, since the data set is not whole:{listing(problems)}")
@@ -65,6 +66,13 @@ class Predict(Task):
     records_name = f"{RUN_MARKER}/predictions.jsonl"
 
     ap_max_det: int
+    data: str
+    """So that a run is not resumed on another data set."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        first_folder = os.path.dirname(str(dataset.images[0].path))
+        return cls(dataset.max_det, f"{os.path.abspath(dataset.origin)} with {os.path.abspath(first_folder)}")
 
     def selections(self, detector: Detector) -> list[Selection]:
         return selections_for(detector.config, detector.selection, self.ap_max_det)
@@ -84,7 +92,7 @@ class Predict(Task):
                     tables = [
                         np.column_stack([f.boxes, f.scores, f.class_ids]).astype("<f4").tobytes() for f in event.value
                     ]
-                    record = _Record(event.source.name, (event.frame.width, event.frame.height), tables)
+                    record = _Record(event.source.key, (event.frame.width, event.frame.height), tables)
                     part.write(msgspec.json.encode(record))
                 elif isinstance(event, Finished):
                     part.commit(part.entry(event.source, event.problem))
@@ -95,10 +103,10 @@ def read_predictions(job: Job, dataset: Dataset) -> Iterator[list[Detections]]:
     """For each `Purpose`, each image's detections."""
     with job.journal.records.open("rb") as lines:
         records = {record.source: record for record in map(msgspec.json.Decoder(_Record).decode, lines)}
-    wanted = [Source(str(image.path)).name for image in dataset.images]
+    wanted = [Source(str(image.path)).key for image in dataset.images]
     names = set(wanted)
     problems = [
-        f"{entry.name}: {entry.problem}" for entry in job.journal.entries() if entry.problem and entry.name in names
+        f"{entry.name}: {entry.problem}" for entry in job.journal.entries() if entry.problem and entry.key in names
     ]
     require_whole(dataset, {name: record.size for name, record in records.items()}, problems)
     for which in range(3):

@@ -92,6 +92,8 @@ class Dataset:
     has_names: bool = True
     has_labels: bool = True
     """False for a list of images without annotations, such as COCO's test-dev."""
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading it."""
     whole: "Dataset | None" = None
     """The data set that this is a subset of."""
 

@@ -65,7 +65,7 @@ def validate(
             write_outputs(make_out(folder, "val"), scoring, metrics)
         return metrics
     dataset = dataset.first(limit)
-    sources, task = dataset_sources(dataset), Predict(dataset.max_det)
+    sources, task = dataset_sources(dataset), Predict.of(dataset)
     detector = detector or Detector(**settings)
     pairing = pair_classes(dataset, detector.selection)
     detector.warm_up(task.selections(detector), sources)
@@ -90,8 +90,10 @@ def score_file(
     scored = selection.group_of != EXCLUDED
     predictions = predictions[(predictions.image < len(dataset.images)) & scored[predictions.category]]
     reported = predictions[predictions.score > np.array(selection.confs)[predictions.category]]
+    silent = len(dataset.images) - len(np.unique(predictions.image))
+    notes = [*dataset.notes, *[f"{silent:,} of the images have no predictions in this file."] * (silent > 0)]
     scoring = Scoring(dataset, scored, (predictions, predictions, reported).__getitem__, match_iou, config.max_det)
-    return scoring, {**scoring.figures(), "fps": None, "conf": config.conf, "subject": str(path), "notes": []}
+    return scoring, {**scoring.figures(), "fps": None, "conf": config.conf, "subject": str(path), "notes": notes}
 
 
 def score_job(
@@ -111,7 +113,7 @@ def score_job(
         "speed": _speed(job, detector, [str(image.path) for image in dataset.images]),
         "conf": job.config.conf,
         "subject": subject,
-        "notes": [TRAINED_ON_VAL2017] if is_val2017 and official_name(model.sha256) else [],
+        "notes": [*dataset.notes, *[TRAINED_ON_VAL2017] * bool(is_val2017 and official_name(model.sha256))],
     }
 
 

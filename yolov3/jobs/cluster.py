@@ -150,7 +150,7 @@ class Cluster:
             "names": str(names),
         }
         plugins = [str(carry(path, f"{number}-{path.name}")) for number, path in enumerate(self._plugins)]
-        urls = {source.stem: source.location for source in job.remaining if not source.is_file}
+        urls = {source.stem: source for source in job.remaining if not source.is_file}
         return Briefing(job.task, job.journal, os.getcwd(), settings, plugins, self._cores, urls)
 
     def _check_nodes(self, job: Job, briefing: Briefing) -> None:

@@ -1,5 +1,6 @@
 """The output folder of a run. Nothing that is in it already is ever overwritten."""
 
+import shutil
 from itertools import count
 from pathlib import Path
 
@@ -26,10 +27,23 @@ def make_out(out: Path | None, command: str) -> Path:
     for number in count(1):
         folder = out or Path("runs", f"{command}-{number}")
         try:
+            was_there = folder.exists()
             folder.mkdir(parents=True, exist_ok=out is not None)
             (folder / RUN_MARKER).mkdir(exist_ok=True)
+            if not was_there:
+                (folder / RUN_MARKER / "made").touch()
             break
         except OSError as error:
             if out or not folder.exists():
                 raise Yolov3Error(f"cannot create {folder}: {error.strerror}") from None
     return folder
+
+
+def clear_out(folder: Path) -> None:
+    """Takes back what a run writes before its first result. A folder that the user made stays."""
+    is_ours = (folder / RUN_MARKER / "made").exists()
+    shutil.rmtree(folder / RUN_MARKER)
+    for name in ("config.yaml", "detections.jsonl", "detections.csv", "classes.txt"):
+        (folder / name).unlink(missing_ok=True)
+    if is_ours:
+        folder.rmdir()

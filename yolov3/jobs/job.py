@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ from yolov3.config import Config
 from yolov3.detector import Detector
 from yolov3.errors import RunFailed, Yolov3Error, listing
 from yolov3.files import digest, write_whole
+from yolov3.jobs.folder import clear_out
 from yolov3.jobs.journal import Journal, Part
 from yolov3.media.sources import RUN_MARKER, Source
 from yolov3.model.loading import Model
@@ -151,6 +151,7 @@ class Job:
         return totals
 
     def discard(self) -> None:
-        """Removes a new folder that holds no result, so that the same `--out` can be tried again."""
+        """Undoes a new run that has no result, so that the same `--out` can be tried again."""
         if self.is_new:
-            shutil.rmtree(self.folder)
+            self._lock.release()
+            clear_out(self.folder)

@@ -21,6 +21,7 @@ from yolov3.media.sources import RUN_MARKER, Source, Stems
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+    key: str
     name: str
     stem: bytes
     stamp: str
@@ -61,6 +62,7 @@ class Part:
         """Describes the records written since the last call."""
         end, frames = self._records.tell(), self.frames - self._first_frame
         entry = Entry(
+            source.key,
             source.name,
             os.fsencode(source.stem),
             self._stamps.pop(source.location),
@@ -131,19 +133,19 @@ class Journal:
         """Those that are new, have changed, or could not be read whole. Each keeps the stem that it had, and none
         takes another's."""
         # Hashes, since there may be millions.
-        done = {hash(entry.name): not entry.problem and hash(entry.stamp) for entry in self._earlier()}
+        done = {hash(entry.key): not entry.problem and hash(entry.stamp) for entry in self._earlier()}
         if not done:
             return sources
         todo = [
-            each for each in sources if hash(each.name) not in done or done[hash(each.name)] != hash(source_stamp(each))
+            each for each in sources if hash(each.key) not in done or done[hash(each.key)] != hash(source_stamp(each))
         ]
-        again = {each.name: "" for each in todo if hash(each.name) in done}
+        again = {each.key: "" for each in todo if hash(each.key) in done}
         stems = Stems()
         for entry in self._earlier():
             stems.reserve(stem := os.fsdecode(entry.stem))
-            if entry.name in again:
-                again[entry.name] = stem
-        return [Source(each.location, again.get(each.name) or stems.take(each.stem)) for each in todo]
+            if entry.key in again:
+                again[entry.key] = stem
+        return [Source(each.location, again.get(each.key) or stems.take(each.stem), each.twin) for each in todo]
 
     def entries(self) -> Iterator[Entry]:
         return (entry for _, entry in _entries(self.ledger, self.records))
@@ -154,11 +156,11 @@ class Journal:
             return
         # One integer for each source, since there may be millions.
         places = {
-            entry.name: position * len(ledgers) + number
+            entry.key: position * len(ledgers) + number
             for number, ledger in enumerate(ledgers)
             for position, entry in _entries(ledger, ledger.with_suffix(".records"))
         }
-        order = [places.pop(source.name) for source in sources if source.name in places] + list(places.values())
+        order = [places.pop(key) for source in sources if (key := source.key) in places] + list(places.values())
         with ExitStack() as stack:
             ledger_out, records_out = (
                 stack.enter_context(stack.enter_context(written_whole(path)).open("wb"))

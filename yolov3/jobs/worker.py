@@ -32,7 +32,7 @@ class Briefing:
     settings: dict[str, Any]
     plugins: list[str]
     cores: int
-    urls: dict[str, str]
+    urls: dict[str, Source]
     """By stem. A URL may hold a password, so it travels in memory and never in a unit's file."""
 
 
@@ -70,7 +70,9 @@ class Worker:
     def _sources(self, number: int) -> list[Source]:
         fields = os.fsdecode((self._briefing.journal.scratch / f"{number}.unit").read_bytes()).split("\0")
         urls = self._briefing.urls
-        return [Source(path or urls[stem], stem) for path, stem in zip(fields[::2], fields[1::2], strict=True)]
+        return [
+            Source(path, stem) if path else urls[stem] for path, stem in zip(fields[::2], fields[1::2], strict=True)
+        ]
 
     def _count_attempt(self, number: int) -> int:
         """Ray retries without end, so a file that crashes a decoder would otherwise stall the job."""

@@ -84,7 +84,8 @@ class VideoWriter:
             marks = [mark._replace(box=(mark.box * scale).tolist()) for mark in marks]
         draw_yuv(yuv.planes(picture), marks, yuv.rgb_from_yuv(self._colour_space, yuv.LIMITED_RANGE))
         seconds = (frame.time or 0.0) + self._delay
-        if (due := float((self._last_pts + self._duration) * self._time_base)) - seconds > CLOCK_JUMP:
+        if self._last_pts >= 0 and self._last_pts * self._time_base - seconds > CLOCK_JUMP:
+            due = float((self._last_pts + self._duration) * self._time_base)
             self._delay, seconds = self._delay + due - seconds, due
         picture.pts = self._last_pts = max(round(seconds / self._time_base), self._last_pts + 1)
         picture.time_base = self._time_base

@@ -63,6 +63,7 @@ def decode_jpegs(frames: Sequence[Frame], device: str) -> None:
     from torchvision.io import ImageReadMode, decode_jpeg
 
     plain = [frame for frame in frames if isinstance(frame, EncodedImage) and frame.is_plain_jpeg]
+    plain = [frame for frame in plain if not frame.is_progressive]  # It would take those one by one, on the host.
     if not plain:
         return
     with _nvjpeg, warnings.catch_warnings(category=DeprecationWarning, action="ignore"):

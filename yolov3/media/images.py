@@ -36,7 +36,7 @@ class EncodedImage(Frame):
         # Pillow reports a TIFF's size as it is after turning.
         if orientation in (5, 6, 7, 8) and header.format != "TIFF":
             self.width, self.height = self.height, self.width
-        self.data = data
+        self.data, self.is_progressive = data, "progressive" in header.info
         self.is_plain_jpeg = (
             header.format == "JPEG" and header.mode == "RGB" and orientation == 1 and data.endswith(END_OF_JPEG)
         )

@@ -94,6 +94,8 @@ class Live:
                     with closing(feed):
                         self._receive(feed)
                     self.problem = feed.problem if not self._stop.is_set() else None
+                    if self._received == 1 and not self.problem:
+                        return  # A snapshot, not a stream.
                 attempts = 1 if self._received > before else attempts + 1
                 if attempts > self._reconnects or self._stop.wait(min(0.25 * 2**attempts, 4)):
                     return

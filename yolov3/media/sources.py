@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -25,11 +26,18 @@ class Source(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """A path, a URL or a camera's index."""
     stem: str = ""
     """A relative path without a suffix, unique in the run: where this source's output goes."""
+    twin: int = 0
+    """Tells apart URLs that differ only in their secrets."""
 
     @property
     def name(self) -> str:
         """How results and messages refer to it."""
-        return without_secrets(self.location).encode(errors="backslashreplace").decode()
+        return _as_text(without_secrets(self.location)) + (f"#{self.twin + 1}" if self.twin else "")
+
+    @property
+    def key(self) -> str:
+        """What identifies it from run to run, however its path is spelt."""
+        return _as_text(os.path.abspath(self.location)) if self.is_file else self.name
 
     @property
     def suffix(self) -> str:
@@ -64,6 +72,10 @@ class Stems:
             stem = f"{wanted}-{copies}"
         self.reserve(stem)
         return stem
+
+
+def _as_text(path: str) -> str:
+    return path.encode(errors="backslashreplace").decode()
 
 
 def _suffix(path: str) -> str:
@@ -120,6 +132,12 @@ def _expand(text: str, tell: Callable[[str], object]) -> list[str]:
     matches = [text] if os.path.isdir(text) else sorted(glob.glob(text, recursive=True))
     if not matches:
         raise Yolov3Error(f"the source {text} {'matches no file' if glob.has_magic(text) else 'does not exist'}")
+    # As in a folder, our own earlier output is no input, unless the pattern starts inside it.
+    start = Path(re.split(r"[*?[]", text)[0] + "x").parents
+    outputs = cache(
+        lambda folder: any(each not in start and (each / RUN_MARKER).is_dir() for each in (folder, *folder.parents))
+    )
+    matches = [match for match in matches if match == text or not outputs(Path(match).parent)]
     files, others = [], Counter[str]()
     for match in matches:
         for file in walk(match) if os.path.isdir(match) else [match]:
@@ -136,7 +154,7 @@ def _expand(text: str, tell: Callable[[str], object]) -> list[str]:
 
 
 def _with_stems(locations: list[str], root: str) -> Iterator[Source]:
-    stems = Stems()
+    stems, twins = Stems(), Counter[str]()
     for location in locations:
         source = Source(location)
         if source.is_file:
@@ -145,4 +163,6 @@ def _with_stems(locations: list[str], root: str) -> Iterator[Source]:
             relative = f"camera-{location}"
         else:
             relative = re.sub(r"[^\w.-]+", "-", source.name.partition("://")[2].partition("?")[0]).strip("-.")[-100:]
-        yield Source(location, stems.take(os.path.splitext(relative)[0] if source.suffix[1:].isalnum() else relative))
+        stem = stems.take(os.path.splitext(relative)[0] if source.suffix[1:].isalnum() else relative)
+        yield Source(location, stem, 0 if source.is_file else twins[source.name])
+        twins.update([] if source.is_file else [source.name])

@@ -77,6 +77,12 @@ def data_entry(data_file: Path, key: str) -> Path:
 def darknet_path(written: str, listed_in: Path) -> Path | None:
     """Darknet's paths are relative to wherever it was started: a folder above the file that lists them, or here."""
     path = Path(written.strip().replace("\\", "/"))
-    folders = [*listed_in.absolute().parents, Path()]
-    places = [*(folder / path for folder in folders), listed_in.parent / path.name]
+    places = (folder / path for folder in (*listed_in.absolute().parents, Path()))
+    return next((place for place in places if place.is_file()), None) or moved_path(written, listed_in.parent)
+
+
+def moved_path(written: str, folder: Path) -> Path | None:
+    """The file below `folder` whose path is the longest end of the written one."""
+    parts = [part for part in written.strip().replace("\\", "/").split("/") if part]
+    places = (folder.joinpath(*parts[first:]) for first in range(len(parts)))
     return next((place for place in places if place.is_file()), None)

@@ -154,14 +154,13 @@ def select(
         room = tl.minimum(count, limit)
         first = image * list_size + tl.atomic_add(totals + 2 * image, room, sem="relaxed")
         group = (boxes + image * box_count * 4, keys + region, scores + region, count, ranks + first, room, conf)
+        # A larger block would take so many registers that groups could not run side by side.
         if count <= 256:
             taken = _loop_in_registers(group, settings, CLASSES, OVERLAP, DECAY, THRESHOLD, 256)
         elif count <= 1024:
             taken = _loop_in_registers(group, settings, CLASSES, OVERLAP, DECAY, THRESHOLD, 1024)
-        elif count <= 4096:
-            taken = _loop_in_registers(group, settings, CLASSES, OVERLAP, DECAY, THRESHOLD, 4096)
         else:
-            taken = _loop_in_memory(group, live + region, settings, CLASSES, OVERLAP, DECAY, THRESHOLD, 2048)
+            taken = _loop_in_memory(group, live + region, settings, CLASSES, OVERLAP, DECAY, THRESHOLD, 1024)
         tl.atomic_add(totals + 2 * image + 1, taken, sem="relaxed")
         for start in range(0, room, 256):
             place = start + tl.arange(0, 256)

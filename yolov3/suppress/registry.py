@@ -43,8 +43,10 @@ def names() -> list[str]:
 
 def create(name: str = "nms", **settings: Any) -> Suppressor:
     """The suppressor registered as `name`, with `settings` in place of its defaults."""
-    if not isinstance(name, str) or name not in names():
-        raise unknown("suppressor", name if isinstance(name, str) else type(name).__name__, names())
+    if not isinstance(name, str):
+        raise Yolov3Error(f"the suppressor's name must be one of {', '.join(names())}")
+    if name not in names():
+        raise unknown("suppressor", name, names())
     with located(f"suppressor {name}"):
         return _classes[name].checked(settings)
 

@@ -21,7 +21,7 @@ def open_session(model: Path | bytes, device: str, threads: int) -> onnxruntime.
                 "the installed ONNX Runtime has no CUDA provider. Uninstall onnxruntime and reinstall onnxruntime-gpu, "
                 "or use --engine torch"
             )
-        provider = (CUDA, {"device_id": int(device.partition(":")[2])})
+        provider = (CUDA, {"device_id": int(device.partition(":")[2]), "use_tf32": 0})
     try:
         session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=False)
     except Exception as error:  # Its exceptions share no other base.

@@ -41,12 +41,16 @@ def _store(
     PITCH: tl.constexpr,
     UPSAMPLE: tl.constexpr,
 ) -> None:
-    image, row, column, channel, out_width = where
+    """`image_step` is None where the images follow each other without a gap, which spares many registers."""
+    m, image, row, column, channel, out_width = where
     values = values.to(out.dtype.element_ty)
-    for i in tl.static_range(UPSAMPLE):
-        for j in tl.static_range(UPSAMPLE):
-            pixel = (row * UPSAMPLE + i) * out_width * UPSAMPLE + column * UPSAMPLE + j
-            tl.store(out + (image * image_step + pixel * PITCH)[:, None] + channel[None, :], values, mask=mask)
+    if image_step is None:
+        tl.store(out + m[:, None] * PITCH + channel[None, :], values, mask=mask)
+    else:
+        for i in tl.static_range(UPSAMPLE):
+            for j in tl.static_range(UPSAMPLE):
+                pixel = (row * UPSAMPLE + i) * out_width * UPSAMPLE + column * UPSAMPLE + j
+                tl.store(out + (image * image_step + pixel * PITCH)[:, None] + channel[None, :], values, mask=mask)
 
 
 @triton.jit(do_not_specialize=["pixels", "height", "width", "out_height", "out_width"])
@@ -136,7 +140,7 @@ def conv(
         wanted &= (n < FILTERS)[None, :]
     if residual is not None:
         total += tl.load(residual + m[:, None] * RESIDUAL_PITCH + n[None, :], mask=wanted, other=0.0).to(tl.float32)
-    where = (image, row, column, n, out_width)
+    where = (m, image, row, column, n, out_width)
     if wide is not None:
         _store(wide, total, wide_image_step, where, wanted, WIDE_PITCH, UPSAMPLE)
     if narrow is not None:

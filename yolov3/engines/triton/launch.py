@@ -23,6 +23,14 @@ def _is_huge(*tensors: Tensor | None) -> bool:
     return any(len(each) * each.stride(0) >= 2**31 - 2**24 for each in tensors if each is not None)
 
 
+def _image_step(out: Tensor | None, pixels: int) -> int | None:
+    return (
+        None
+        if out is None or out.stride(0) == pixels * out.stride(2) == out.shape[1:3].numel() * out.stride(2)
+        else out.stride(0)
+    )
+
+
 class FusedConv:
     """One convolution's weights, laid out for the kernel. With `input_scale`, it reads and multiplies in FP8."""
 
@@ -63,7 +71,7 @@ class FusedConv:
         overlap_launch = self.card.capability >= (9, 0) and not triton.knobs.runtime.interpret
         kernels.conv[(triton.cdiv(pixels, tile.pixels) * triton.cdiv(layer.filters, tile.filters),)](
             *(x, self.weight, self.bias, self.gain, residual, wide, narrow),
-            *(0 if each is None else each.stride(0) for each in (wide, narrow)),
+            *(_image_step(each, out_height * out_width) for each in (wide, narrow)),
             *(1 / narrow_scale, pixels, height, width, out_height, out_width),
             *(0 if each is None else each.stride(2) for each in (x, residual, wide, narrow)),
             *(channels, self.tap_depth, self.weight.shape[1], layer.filters),

@@ -1,13 +1,14 @@
 """Reads a labelled data set in COCO, YOLO or Pascal VOC form."""
 
+import re
 from pathlib import Path
 
 from yolov3.errors import Yolov3Error
 from yolov3.evaluate.datasets.coco import fetch_val2017, read_coco
 from yolov3.evaluate.datasets.voc import read_voc
-from yolov3.evaluate.datasets.yolo import read_darknet_data, read_yolo
+from yolov3.evaluate.datasets.yolo import label_files, read_darknet_data, read_yolo
 from yolov3.evaluate.tables import Dataset
-from yolov3.media.sources import walk
+from yolov3.media.sources import find_images, walk
 
 
 def load_dataset(images: Path | None, annotations: Path | None, need_images: bool = True) -> Dataset:
@@ -28,7 +29,7 @@ def load_dataset(images: Path | None, annotations: Path | None, need_images: boo
 def _read(images: Path | None, annotations: Path | None, need_images: bool) -> Dataset:
     suffix = annotations.suffix.lower() if annotations and annotations.is_file() else None
     if annotations and suffix == ".data":
-        return read_darknet_data(annotations)
+        return read_darknet_data(annotations, images)
     if not images and need_images:
         raise Yolov3Error("--annotations needs --images, the folder that holds the pictures")
     if annotations and suffix == ".json":
@@ -37,7 +38,15 @@ def _read(images: Path | None, annotations: Path | None, need_images: bool) -> D
         raise Yolov3Error(f"--annotations takes a COCO .json file, a Darknet .data file or a folder, not {annotations}")
     folder = annotations or images
     assert folder
-    if xml_files := [Path(file) for file in walk(str(folder)) if file.lower().endswith(".xml")]:
+    if (folder / "Annotations").is_dir():
+        folder /= "Annotations"
+    if images and (images / "JPEGImages").is_dir():
+        images /= "JPEGImages"
+    # GDAL leaves .aux.xml files beside aerial photos.
+    if xml_files := [Path(file) for file in walk(str(folder)) if re.search(r"(?i)(?<!\.aux)\.xml$", file)]:
+        pictures = [Path(file) for file in find_images(images)] if images else []
+        if images and sum(map(bool, label_files(images, pictures, annotations))) > len(xml_files):
+            raise Yolov3Error(f"{folder} holds both VOC and YOLO labels, such as {xml_files[0]}; keep only one kind")
         return read_voc(xml_files, folder, images)
     if not images:
         raise Yolov3Error("YOLO labels are fractions of each picture's size, so they need --images")

@@ -48,7 +48,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: Box
     area: float | None = None
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class _File(msgspec.Struct):

@@ -1,24 +1,38 @@
 """Finds the class names that lie beside a folder of labels."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from yolov3.errors import Yolov3Error
 from yolov3.files import read_yaml
 from yolov3.model.names import read_names
 
-NAME_FILES = ("classes.txt", "*.names", "*.data", "data.yaml", "data.yml", "dataset.yaml")
+NAME_FILES = ("classes.txt", "*.names", "*.labels", "*.data", "*.yaml", "*.yml")
 
 
-def find_label_names(folders: Iterable[Path]) -> tuple[str, ...] | None:
-    """From the first of `folders` that has any."""
+def find_label_names(folders: Iterable[Path]) -> tuple[Path, tuple[str, ...]] | None:
+    """A file and its names, from the first of `folders` that has any."""
     for folder in folders:
-        found = {file: _read(file) for pattern in NAME_FILES for file in sorted(folder.glob(pattern)) if file.is_file()}
+        files = [file for pattern in NAME_FILES for file in sorted(folder.glob(pattern)) if file.is_file()]
+        found = {file: _read(file) for file in files if _may_hold_names(file)}
         if len(set(found.values())) > 1:
-            raise Yolov3Error(f"{', '.join(map(str, found))} give different class names; keep only the right one")
+            raise Yolov3Error(
+                f"{', '.join(map(str, found))} give different class names; put the right ones beside the labels, "
+                "as classes.txt"
+            )
         if found:
-            return next(iter(found.values()))
+            return next(iter(found.items()))
     return None
+
+
+def _may_hold_names(file: Path) -> bool:
+    """Other YAML files have no `names`, or, as our own settings do, a path there."""
+    if file.suffix not in (".yaml", ".yml") or file.stem == "data":
+        return True
+    with suppress(Yolov3Error):
+        return isinstance(read_yaml(file).get("names"), list | dict)
+    return False
 
 
 def _read(file: Path) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from yolov3.errors import Yolov3Error, listing, located
 from yolov3.evaluate.datasets.names import find_label_names
-from yolov3.evaluate.datasets.yolo import LABEL_BYTES
+from yolov3.evaluate.datasets.yolo import LABEL_BYTES, background_note
 from yolov3.evaluate.tables import Category, Dataset, ImageInfo, Truth
 from yolov3.files import read_bytes
 from yolov3.media.sources import find_images
@@ -81,7 +81,7 @@ def read_voc(files: list[Path], labels: Path, folder: Path | None) -> Dataset:
 
     used = sorted({name for annotation in annotations.values() for name, _, _ in annotation.objects})
     names: dict[str, str] = {}
-    for name in (*(find_label_names([labels]) or ()), *used):
+    for name in (*(find_label_names([labels]) or (None, ()))[1], *used):
         names.setdefault(canonical(name), name)
     category_of = {key: index for index, key in enumerate(names)}
     described, rows = [], []
@@ -92,4 +92,5 @@ def read_voc(files: list[Path], labels: Path, folder: Path | None) -> Dataset:
             (position, category_of[canonical(name)], *box, box[2] * box[3], 0, hard) for name, box, hard in objects
         ]
     categories = [Category(index, name) for index, name in enumerate(names.values(), 1)]
-    return Dataset(str(labels), described, categories, Truth.of(rows))
+    notes = ("Pascal VOC labels.", *background_note(len(described) - len(annotations)))
+    return Dataset(str(labels), described, categories, Truth.of(rows), notes=notes)

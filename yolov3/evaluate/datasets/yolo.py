@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from yolov3.errors import Yolov3Error, listing, located
@@ -10,7 +11,7 @@ from yolov3.evaluate.tables import Category, Dataset, ImageInfo, Truth
 from yolov3.files import read_text
 from yolov3.media.images import open_image
 from yolov3.media.sources import find_images, walk
-from yolov3.model.names import darknet_path, data_entry, read_names
+from yolov3.model.names import darknet_path, data_entry, moved_path, read_names
 
 LABEL_BYTES = 2**26
 MOST_CLASSES = 100_000
@@ -18,37 +19,46 @@ MOST_CLASSES = 100_000
 
 def read_yolo(folder: Path, labels: Path | None) -> Dataset:
     images = [Path(file) for file in find_images(folder)]
-    roots = _label_folders(folder, labels)
-    files = [
-        _first([root / image.relative_to(folder) for root in roots] + _usual_places(image) * (not labels))
-        for image in images
-    ]
+    files = label_files(folder, images, labels)
     used = {file for file in files if file}
-    for root in dict.fromkeys(root for root in roots if any(file.is_relative_to(root.absolute()) for file in used)):
-        _refuse_orphans(root, used)
-    above = [place for root in (*roots, folder) for place in (root, *list(root.absolute().parents)[:2])]
-    names = find_label_names(sorted(dict.fromkeys(above), key=lambda place: -len(place.absolute().parts)))
-    return _dataset(str(labels or folder), folder, images, files, names)
+    if not used:
+        hint = "".join(f"; for {file.name}, pass it as --annotations" for file in list(folder.glob("*.json"))[:1])
+        raise Yolov3Error(f"{labels or folder} holds no label file for any of the {len(images):,} images{hint}")
+    root = Path(os.path.commonpath([file.parent for file in used]))
+    _refuse_orphans(root, used)
+    above = [place for start in (root, Path(os.path.abspath(folder))) for place in (start, *list(start.parents)[:2])]
+    named = find_label_names(sorted(dict.fromkeys(above), key=lambda place: -len(place.parts)))
+    return _dataset(str(labels or folder), folder, images, files, named)
 
 
-def read_darknet_data(data_file: Path) -> Dataset:
+def label_files(folder: Path, images: list[Path], labels: Path | None) -> list[Path | None]:
+    """Each image's label file, if it has one. `--annotations` may be the set's root, or its `labels` folder."""
+    if not labels:
+        return [_first([*_usual_places(image), folder / "labels" / image.relative_to(folder)]) for image in images]
+    split = Path(os.path.abspath(folder)).name
+    inner = [labels / "labels" / split, *[labels / split] * (split != "images"), labels / "labels", labels]
+    root = next(each for each in inner if each.is_dir())
+    relatives = [image.relative_to(folder) for image in images]
+    return [
+        _first([root / each, root / Path(*(part for part in each.parts if part != "images"))]) for each in relatives
+    ]
+
+
+def read_darknet_data(data_file: Path, folder: Path | None) -> Dataset:
+    """With `folder`, the listed images are looked for there."""
     image_list = data_entry(data_file, "valid")
     lines = [line.strip() for line in read_text(image_list, limit=None).splitlines() if line.strip()]
-    found = {line: darknet_path(line, image_list) for line in lines}
+    found = {line: moved_path(line, folder) if folder else darknet_path(line, image_list) for line in lines}
     if missing := [line for line, path in found.items() if not path]:
-        raise Yolov3Error(f"{image_list} lists images that do not exist:{listing(missing)}")
-    images = sorted({path.absolute() for path in found.values() if path})
-    folder = Path(os.path.commonpath([image.parent for image in images] or [image_list.parent]))
-    return _dataset(
-        str(data_file), folder, images, [_first(_usual_places(image)) for image in images], read_names(data_file)
-    )
-
-
-def _label_folders(folder: Path, labels: Path | None) -> list[Path]:
-    """`--annotations labels` goes with `--images images/val` too."""
-    if labels:
-        return [next((inner for inner in (labels / folder.name, labels / "labels") if inner.is_dir()), labels)]
-    return [place for place in (*_usual_folders(folder.absolute()), folder) if place.is_dir()]
+        where = f"are not in {folder}" if folder else "do not exist (--images can say where they are)"
+        raise Yolov3Error(f"{image_list} lists images that {where}:{listing(missing)}")
+    images = sorted({Path(os.path.abspath(path)) for path in found.values() if path})
+    if len(images) < len({Path(line) for line in found}):
+        raise Yolov3Error(f"{image_list} lists images that have moved, and some of them share a file name")
+    common = Path(os.path.commonpath([image.parent for image in images] or [image_list.parent]))
+    if not any(files := [_first(_usual_places(image)) for image in images]):
+        raise Yolov3Error(f"there is no label file for any of the images in {image_list}")
+    return _dataset(str(data_file), common, images, files, (data_file, read_names(data_file)))
 
 
 def _usual_folders(folder: Path) -> list[Path]:
@@ -60,12 +70,12 @@ def _usual_folders(folder: Path) -> list[Path]:
 
 
 def _usual_places(image: Path) -> list[Path]:
-    return [image, *(folder / image.name for folder in _usual_folders(image.absolute().parent))]
+    return [image, *(folder / image.name for folder in _usual_folders(Path(os.path.abspath(image)).parent))]
 
 
 def _first(places: list[Path]) -> Path | None:
     files = (place.with_suffix(suffix) for place in places for suffix in (".txt", ".TXT"))
-    return next((file.absolute() for file in files if file.is_file()), None)
+    return next((Path(os.path.abspath(file)) for file in files if file.is_file()), None)
 
 
 def _refuse_orphans(root: Path, used: set[Path]) -> None:
@@ -73,10 +83,8 @@ def _refuse_orphans(root: Path, used: set[Path]) -> None:
     orphans = []
     for file in map(Path, walk(str(root))):
         if file.suffix.lower() == ".txt" and file.absolute() not in used:
-            words = read_text(file, limit=None, errors="replace").split(maxsplit=5)
-            orphans += [str(file)] * (
-                len(words) >= 5 and all(word.replace(".", "").isdecimal() for word in words[:5]) and "." in words[1]
-            )
+            with suppress(Yolov3Error):  # Other text files may lie there too.
+                orphans += [str(file)] * bool(list(parse_labels(read_text(file, LABEL_BYTES), MOST_CLASSES)))
     if orphans:
         raise Yolov3Error(f"these label files have no image:{listing(orphans)}")
 
@@ -97,10 +105,9 @@ def parse_labels(text: str, classes: int) -> Iterator[tuple[int, float, float, f
 
 
 def _dataset(
-    origin: str, folder: Path, images: list[Path], files: list[Path | None], names: tuple[str, ...] | None
+    origin: str, folder: Path, images: list[Path], files: list[Path | None], named: tuple[Path, tuple[str, ...]] | None
 ) -> Dataset:
-    if not any(files):
-        raise Yolov3Error(f"{origin} holds no label file for any of the {len(images):,} images")
+    names = named[1] if named else None
     described, rows, problems = [], [], []
     for position, (image, file) in enumerate(zip(images, files, strict=True)):
         try:
@@ -119,4 +126,10 @@ def _dataset(
         raise Yolov3Error(f"the data set cannot be read whole:{listing(problems)}")
     count = len(names) if names else 1 + max((row[1] for row in rows), default=0)
     categories = [Category(index, names[index] if names else str(index)) for index in range(count)]
-    return Dataset(origin, described, categories, Truth.of(rows), has_names=bool(names))
+    source = f"class names from {named[0]}" if named else "no names file, so their classes are taken as the model's"
+    notes = (f"YOLO labels, with {source}.", *background_note(files.count(None)))
+    return Dataset(origin, described, categories, Truth.of(rows), has_names=bool(names), notes=notes)
+
+
+def background_note(unlabelled: int) -> list[str]:
+    return [f"{unlabelled:,} of the images have no label file, and count as background."] * (unlabelled > 0)
