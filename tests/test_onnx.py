@@ -134,7 +134,7 @@ def test_refusals(cli, tmp_path, arguments, message):
     assert status == 2 and message in err and not Path("new.onnx").exists()
 
 
-def test_the_cache_is_shared_safely_and_rebuilt_when_it_is_wrong(tmp_path, monkeypatch):
+def test_the_cache_is_shared_safely_and_rebuilt_when_it_is_wrong(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLOV3_CACHE", str(tmp_path / "cache"))
     weights = write_spotter(tmp_path)
     racing = [launch("detect", "--model", weights, "--device=cpu", "--out", out) for out in "ab"]
@@ -142,12 +142,14 @@ def test_the_cache_is_shared_safely_and_rebuilt_when_it_is_wrong(tmp_path, monke
     (entry,) = Path("cache/onnx").iterdir()
     whole = entry.read_bytes()
     entry.write_bytes(whole[:2000] + b"\x7f" * 100 + whole[2100:])
-    assert len(Detector(weights, device="cpu")(spotted())) == 1 and entry.read_bytes() == whole
+    assert cli("detect", "--model", weights, "--device=cpu").status == 0 and entry.read_bytes() == whole
+    assert len(Detector(weights, device="cpu")(spotted())) == 1
     weights.write_bytes(weights.read_bytes()[:20] + bytes(len(weights.read_bytes()) - 20))
     assert len(Detector(weights, device="cpu")(spotted())) == 0
     monkeypatch.setattr(onnxruntime, "__version__", "0.0")
-    Detector(weights, device="cpu")
-    assert len(list(Path("cache/onnx").iterdir())) == 3
+    before = set(Path("cache/onnx").iterdir())
+    Detector(weights, device="cpu")(spotted())
+    assert len(set(Path("cache/onnx").iterdir()) - before) == 1
 
 
 @pytest.mark.skipif(cards_by_driver() > 0, reason="needs a machine without a card")

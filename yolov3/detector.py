@@ -24,9 +24,11 @@ from yolov3.media.sources import Source, find_sources
 from yolov3.model.loading import load_model
 from yolov3.pipeline import Event, Finished, Pipeline, Result
 from yolov3.postprocess import Candidates, Selection, check_compiles, select
-from yolov3.threads import batched
+from yolov3.threads import Background, batched
 from yolov3.timing import Stopwatch
 from yolov3.tracking import Tracker
+
+FEW_IMAGES = 8
 
 
 class Detector:
@@ -153,18 +155,19 @@ class Detector:
         """
         many = len(sources) > self.runner.batch or (sources[0].is_file and not sources[0].is_image)
         runner = self.runner.for_throughput[0] if many else self.runner
-        runner.engine.load()
+        is_few = len(sources) <= FEW_IMAGES and all(source.is_image for source in sources) and not self.config.tile
         blank = Frame.of(np.zeros((32, 32, 3), np.uint8))
+        with closing(Background(1, ahead=1)) as meanwhile:
+            meanwhile.submit(runner.engine.load, is_few)
+            if not runner.fuses(self.config.suppressor) or self.config.tile:
+                check_compiles(self.config.suppressor, self.selection, runner.engine.device)
+                network_input([blank], self.model)
         if runner.is_lazy:
             blanks = [blank] * (runner.batch if many or self.config.tile else len(sources))
             if selections:
                 self._detect(runner, blanks, selections, Stopwatch())
             else:
                 self._candidates(runner, blanks, 1.0, Stopwatch())
-        else:
-            network_input([blank], self.model)
-        if not runner.fuses(self.config.suppressor) or self.config.tile:
-            check_compiles(self.config.suppressor, self.selection, runner.engine.device)
 
     def _detect(
         self, runner: Runner, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch

@@ -23,8 +23,8 @@ class Engine:
 
         return {"fp32": torch.float32, "bf16": torch.bfloat16}.get(self.precision, torch.float16)
 
-    def load(self) -> None:
-        """Does now whatever loading the first call would do."""
+    def load(self, for_a_few: bool = False) -> None:
+        """Does now whatever loading the first call would do. `for_a_few` images, a quick start counts most."""
 
     def for_throughput(self) -> tuple[Self, int]:
         """The engine for a stream of batches, and how many to keep under way, so that the host's work is hidden."""

@@ -183,11 +183,13 @@ class Cluster:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = context.enable_auto_log_stats = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        # A unit in waiting hides the scheduler's delay, but with few units it would leave other workers idle.
+        queued = 2 if units > 4 * self.workers else 1
         # Blocks are made here, since read tasks would wait for cores that the workers hold.
         return ray.data.from_items([{"unit": number} for number in range(units)], override_num_blocks=units).map(
             Worker,
             fn_constructor_args=(briefing,),
-            compute=ray.data.ActorPoolStrategy(size=min(self.workers, units), max_tasks_in_flight_per_actor=1),
+            compute=ray.data.ActorPoolStrategy(size=min(self.workers, units), max_tasks_in_flight_per_actor=queued),
             num_cpus=self._cores,
             num_gpus=self._cards,
         )

@@ -33,9 +33,10 @@ def write_random_weights(graph: Graph, images: np.ndarray, path: Path, seed: int
         layer = graph.layers[index]
         if not isinstance(layer, Conv):
             return run_layer(layer, inputs)
-        weight = torch.randn(shapes[index], generator=random) / np.prod(shapes[index][1:]) ** 0.5
+        # Large, so that no variance comes near batch norm's epsilon, on which implementations differ.
+        weight = 10 * torch.randn(shapes[index], generator=random) / np.prod(shapes[index][1:]) ** 0.5
         y = functional.conv2d(inputs[0], weight, None, layer.stride, layer.padding, groups=layer.groups)
-        mean, variance = y.mean((0, 2, 3)), y.var((0, 2, 3), correction=0) + 0.01
+        mean, variance = y.mean((0, 2, 3)), y.var((0, 2, 3), correction=0) + 1
         deviation = (variance + BATCH_NORM_EPSILON).sqrt()
         y = (y - mean[:, None, None]) / deviation[:, None, None]
         scale = 0.4 + 0.4 * torch.rand(layer.filters, generator=random)

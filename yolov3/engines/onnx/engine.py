@@ -21,14 +21,14 @@ from yolov3.threads import usable_cores
 MOST_SESSIONS_AT_ONCE = 8
 
 
-def converted(model: Model, device: str, precision: str, calibration: Calibration | None) -> Path:
+def converted(model: Model, precision: str, calibration: Calibration | None, winograd: bool) -> Path:
     """The cache's ONNX file, whose output is the undecoded rows."""
-    code = code_digest("engines/onnx/*.py", "model/*.py")
-    key = digest(model.key, device == "cpu", precision, calibration and calibration.key, code, onnxruntime.__version__)
-    return cached_file("onnx", key, ".onnx", partial(_convert, model, device, precision, calibration))
+    code, winograd = code_digest("engines/onnx/*.py", "model/*.py"), winograd and not calibration
+    key = digest(model.key, precision, calibration and calibration.key, winograd, code, onnxruntime.__version__)
+    return cached_file("onnx", key, ".onnx", partial(_convert, model, precision, calibration, winograd))
 
 
-def _convert(model: Model, device: str, precision: str, calibration: Calibration | None, path: Path) -> None:
+def _convert(model: Model, precision: str, calibration: Calibration | None, winograd: bool, path: Path) -> None:
     from yolov3.engines.onnx.convert import Conversion
     from yolov3.engines.onnx.int8 import quantised_network
     from yolov3.engines.onnx.winograd import WinogradConversion
@@ -36,7 +36,7 @@ def _convert(model: Model, device: str, precision: str, calibration: Calibration
     if calibration:
         rows = quantised_network(model, calibration)
     else:
-        rows = (WinogradConversion if device == "cpu" else Conversion)(*model.darknet(), precision == "fp16").rows()
+        rows = (WinogradConversion if winograd else Conversion)(*model.darknet(), precision == "fp16").rows()
     assert model.decoder.cells is not None
     rows.builder.output(OUTPUT, rows, ["batch", len(model.decoder.cells), 5 + len(model.names)])
     rows.builder.save(path)
@@ -51,9 +51,9 @@ class OnnxEngine(Engine):
         if precision == "fp16" and device == "cpu" and model.graph:
             raise Yolov3Error("ONNX Runtime has no fp16 arithmetic on a CPU; use fp32 or int8")
         self.takes_tensors = device != "cpu"
-        self._path = converted(model, device, precision, calibration) if model.graph else model.path
+        self._file = partial(converted, model, precision, calibration) if model.graph else lambda winograd: model.path
         if precision == "int8":
-            self.notes = (read_metadata(self._path)["agreement"],)
+            self.notes = (read_metadata(self._file(False))["agreement"],)
         self._threads = usable_cores()
         self._session: Any = None
         self._lock = threading.Lock()
@@ -74,9 +74,12 @@ class OnnxEngine(Engine):
         sibling._session, sibling._threads = None, -(-self._threads // MOST_SESSIONS_AT_ONCE)
         return (sibling if self._threads > 1 else self), self._threads // sibling._threads
 
-    def load(self) -> None:
+    def load(self, for_a_few: bool = False) -> None:
         with self._lock:
-            self._session = self._session or open_session(self._path, self.device, self._threads)
+            if not self._session:
+                # Winograd's larger weights take longer to load than they save on a few images.
+                winograd = self.device == "cpu" and not for_a_few
+                self._session = open_session(self._file(winograd), self.device, self._threads)
 
     def __call__(self, images: Any) -> Any:
         self.load()

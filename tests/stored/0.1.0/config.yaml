@@ -1,0 +1,34 @@
+model: model.onnx
+cfg: null
+names: null
+size: 64x64
+resize: stretch
+suppressor:
+  name: combo
+  prefilter: 0.001
+  overlap: diou
+  decay: gaussian
+  iou: 0.45
+  iou_small: 0.3
+  size_scale: 100.0
+  sigma: 0.45
+  beta: 1.0
+  vote: null
+conf:
+  red: 0.5
+classes: null
+agnostic: false
+multi_label: null
+max_det: null
+engine: onnx
+device: cpu
+batch: auto
+precision: fp32
+calibrate: null
+tile: null
+tile_overlap: 0.25
+every: 1
+track: false
+smooth: false
+timeout: 10.0
+reconnects: 5
