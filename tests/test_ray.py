@@ -78,7 +78,7 @@ def test_val_on_a_local_ray(cli, tiny, coco):
     assert [shared[key] for key in keys] == pytest.approx([alone[key] for key in keys], abs=1e-6) and alone["tp"] > 10
 
 
-@pytest.mark.parametrize("victim", ["worker", "driver"])
+@pytest.mark.parametrize("victim", ["worker", "driver", "driver by SIGTERM"])
 def test_every_frame_comes_once_after_a_kill(cluster, spotter, victim):
     Path("in").mkdir()
     write_video("in/0.mp4", moving_spot(500))
@@ -100,8 +100,13 @@ def test_every_frame_comes_once_after_a_kill(cluster, spotter, victim):
         wait_for(busy_workers)[0].kill()
         assert finish(driver).status == 0
     else:
-        driver.kill()
-        driver.communicate()
+        if victim == "driver":
+            driver.kill()
+            driver.communicate()
+        else:
+            wait_for(lambda: list(Path("out").rglob("*.ledger")))
+            driver.terminate()
+            assert finish(driver).status == 130 and len(records("out")) in range(500, 3000, 500)
         assert {len(decoded(video)) for video in Path("out").glob("*.mp4")} == {500}
         assert len(list(Path("out").glob("*.mp4"))) < 6
         assert finish(cluster(*flags, "--resume")).status == 0

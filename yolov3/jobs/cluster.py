@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -57,7 +58,9 @@ class Cluster:
         self.model = load_model(config)
         Selection.of(config, self.model.names)
         self._config, self._plugins = config, plugins
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         _connect(address)
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would abort, with finished units left unmerged.
         import ray
 
         resources = ray.cluster_resources()
