@@ -48,6 +48,8 @@ def plot_benchmark(rows: Sequence[Row], title: str, path: Path) -> None:
         names, values, labels = zip(*bars, strict=True)
         axes.bar_label(axes.barh(names, values), labels, padding=3, size=8)
         axes.invert_yaxis()
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
         axes.set_xlim(min(*values, 1) / 2, max(values) * 4)
         if best:
             axes.axvline(1, color="black")

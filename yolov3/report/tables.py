@@ -47,7 +47,7 @@ def accuracy(metrics: dict[str, Any]) -> list[Table]:
 
 def scope(metrics: dict[str, Any]) -> list[str]:
     """What the figures cover."""
-    images = f"{metrics['images']:,} images"
+    images = count(metrics["images"], "image")
     if metrics["images"] < metrics["images_in_set"]:
         images = f"only the first {metrics['images']:,} of {metrics['images_in_set']:,} images"
     lines = [
