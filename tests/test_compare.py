@@ -55,7 +55,7 @@ def test_compare_equals_separate_val_runs(cli, few, coco, tiny):
 
 def test_configs_and_sizes_add_rows(cli, few):
     Path("same.yaml").write_text("suppressor: {name: diou, overlap: iou}")
-    Path("bad.yaml").write_text("suppressor: {vote: 0}")
+    Path("bad.yaml").write_text("suppressor: {iou: 0}\nmax_det: 1")
     assert (
         cli("compare", *few, "--size", 128, "--config", "same.yaml", "--config", "bad.yaml", "--out", "out").status == 0
     )
