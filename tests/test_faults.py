@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,10 @@ def long_video(tmp_path_factory):
 
 
 def started_on(spotter, *sources):
-    process = launch("detect", "--model", spotter, "--out", "out", "--format", "csv", "--source", *sources)
+    # A shell's background jobs ignore SIGINT, and so would their children.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    flags = ["--model", spotter, "--out", "out", "--format", "csv", "--source", *sources]
+    process = launch("detect", *flags, preexec_fn=as_in_a_terminal)
     wait_for(lambda: lines_in("out/detections.jsonl") > 400)
     return process
 

@@ -75,9 +75,9 @@ def test_an_exported_file_loads_back_with_nothing_else(cli, tmp_path, variant, m
     expected = Detector(weights, device="cpu", resize="letterbox", size="64x96", conf=0.05)
     loaded = Detector("random.onnx", device="cpu", conf=0.05)
     assert loaded.names == ("甲", "b c", "=d") and len(expected(photo()))
-    np.testing.assert_allclose(
-        loaded.raw(photo()), expected.raw(photo()), atol=0.5 if "fp16" in more else 1e-3, rtol=0.01
-    )
+    ours, right, tolerance = loaded.raw(photo()), expected.raw(photo()), 0.02 if "fp16" in more else 1e-4
+    assert (np.abs(ours[:, :4] - right[:, :4]) <= tolerance * np.tile(right[:, 2:4] - right[:, :2], 2)).all()
+    np.testing.assert_allclose(ours[:, 4:], right[:, 4:], atol=tolerance)
     if "fp16" not in more:
         assert_same_detections(loaded(photo()), expected(photo()))
     assert cli("detect", "--model", "random.onnx", "--out", "out").status == 0
