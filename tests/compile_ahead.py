@@ -141,6 +141,7 @@ class Compilation:
             return
         self.convolution(32, 26, 256, 512, 3)
         self.convolution(1, 52, 256, 128, 1, torch.bfloat16)
+        self.convolution(32, 26, 256, 512, 3, torch.float)
         self.head()
         if self.number >= 89:
             self.convolution(32, 26, 256, 512, 3, FP8)

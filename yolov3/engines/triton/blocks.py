@@ -42,6 +42,8 @@ LARGEST = Block(128, 256, 128, 8, 4)
 FEW_FILTERS = (Block(128, 32, 128, 4, 2), Block(64, 32, 128, 4, 6))
 SOME_FILTERS = (Block(128, 64, 128, 4, 3), Block(64, 64, 128, 4, 6), Block(64, 32, 256, 4, 5))
 MANY_FILTERS = (Block(128, 128, 128, 8, 3), Block(64, 128, 128, 4, 4), *SOME_FILTERS[1:])
+FP32 = (Block(128, 64, 64, 8, 3), Block(64, 64, 64, 4, 4), Block(64, 32, 128, 4, 4))
+"""Each value is held as two TF32 halves, and a larger or deeper block would spill registers."""
 
 
 def choose_block(pixels: int, filters: int, size: int, deepest: int, element_bytes: int, card: Card) -> Block:
@@ -54,15 +56,16 @@ def choose_block(pixels: int, filters: int, size: int, deepest: int, element_byt
         return ceil(programs(block) / card.processors)
 
     choices: tuple[Block, ...] = FEW_FILTERS if filters <= 32 else SOME_FILTERS if filters <= 64 else MANY_FILTERS
+    if element_bytes == 4:
+        choices = FP32[-1:] if filters <= 32 else FP32
     if filters % 4:
         # Such outputs, as of a head with 255 filters, are stored value by value. A larger block would spill registers.
         choices = tuple(each for each in choices if each.pixels * each.filters <= 64 * 64)
     block = next((each for each in choices if programs(each) >= 0.6 * card.processors), choices[-1])
     # The largest block does twice the work in about 1.8 times the time, if its last wave is not mostly idle.
-    has_room = card.capability == (9, 0) and element_bytes <= 2
     if (
         block == MANY_FILTERS[0]
-        and has_room
+        and card.capability == (9, 0)
         and size > 1
         and filters % 256 == 0
         and 1.8 * waves(LARGEST) < waves(block)
