@@ -121,13 +121,13 @@ class Compilation:
     def around_the_network(self, graph, rules, dtype=torch.half):
         """Resizing, decoding and suppression. Below sm_80 the rows come from PyTorch, in its precision."""
         model = model_of_zeros(graph, self.folder)
-        gpu_resize.network_input(gpu_resize.empty_table(1, "cpu"), model, dtype)
+        gpu_resize.network_input(table := gpu_resize.empty_table(1, "cpu"), model, dtype)
         rows = torch.empty(1, len(model.decoder.cells), 5 + graph.classes, dtype=dtype if self.number < 80 else None)
         for rule, multi_label in rules:
             selection = Selection.of(Config.load(multi_label=multi_label), model.names)
             # For tensors on the CPU, the launches would take the interpreter's far larger blocks.
             with mock.patch.object(torch.Tensor, "is_cuda", True):
-                Suppression(model, rule.recipe(), [(selection, 0.001)], 100, "cpu")(rows)
+                Suppression(model, rule.recipe(), [(selection, 0.001)], 100, "cpu")(rows, table)
 
     def sample(self):
         rules = [(suppress.create("combo", vote=0.5), False)]

@@ -6,6 +6,7 @@ reaches the driver. All the rest is the product's own code, including reading th
 
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,10 +18,14 @@ import torch
 import torchvision.io
 
 from yolov3 import Detector, runtime
+from yolov3.detector import inference_of
+from yolov3.jobs.detect import Detect
+from yolov3.jobs.job import Job
 from yolov3.media import gpu_jpeg
+from yolov3.media.sources import find_sources
 from yolov3.runtime import fused_runner, replay
 
-ROUNDS = 15
+ROUNDS = 101
 
 
 class Event:
@@ -64,6 +69,14 @@ def microseconds_each(work):
     return np.median(times)
 
 
+def detect_command(inference, folder):
+    """What `yolov3 detect --no-render` does, once the model has been loaded."""
+    with tempfile.TemporaryDirectory() as out:
+        job = Job(Detect(render=False), find_sources([folder], print), inference.config, inference.model, Path(out))
+        job.run_here(inference)
+    return job.frames
+
+
 def main(model, folder):
     leave_the_card_out()
     detector = Detector(model, engine="triton", device="cpu", precision="fp16", batch=32)
@@ -72,6 +85,8 @@ def main(model, folder):
     single = microseconds_each(lambda: sum(1 for _ in range(300) if detector(frame)))
     print(f"a 640x480 array, from Python: {single:.0f} µs")
     print(f"a JPEG of a folder: {microseconds_each(lambda: sum(1 for _ in detector.stream(folder))):.0f} µs")
+    written = microseconds_each(lambda: detect_command(inference_of(detector), folder))
+    print(f"the same with its line in detections.jsonl and its entry for --resume: {written:.0f} µs")
     print(f"{len(files)} files of {np.mean([file.stat().st_size for file in files]) / 1000:.0f} kB on average")
 
 

@@ -22,7 +22,7 @@ from yolov3.base.errors import OutOfMemory
 from yolov3.detector import inference_of
 from yolov3.engines.torch_engine import TorchEngine
 from yolov3.engines.triton.engine import TritonEngine
-from yolov3.media import gpu_jpeg
+from yolov3.media import gpu_jpeg, gpu_resize
 from yolov3.media.images import EncodedImage, open_image
 from yolov3.media.sources import find_sources
 from yolov3.runtime import replay
@@ -54,6 +54,31 @@ def test_replayed_graphs_give_each_frame_its_own_result(make, card, engine):
     for first, count in enumerate([1, 4, 3, 6, 1]):
         check(detector, count, 7 * first)
     assert card.replayed == [0, 1, 1, 1, 1, 0]
+
+
+def test_results_outlast_the_buffers_that_they_came_through(make):
+    detector = make("triton")
+    with torch.inference_mode():
+        first = detector(spotted(cells=[(1, 2)]))
+    check(detector, 1, first=30)
+    assert first.boxes.tolist() == [cell_box(cell=(1, 2))]
+    assert all(array.flags.owndata for array in (first.boxes, first.scores, first.class_ids))
+
+
+def test_buffers_are_used_again_only_after_a_batch_has_ended_well(make, card, monkeypatch):
+    used, stage, detector = [], gpu_resize.stage, make("triton")
+    monkeypatch.setattr(gpu_resize, "stage", lambda *given: used.append(given[-1]) or stage(*given))
+
+    def interrupt():
+        card.before_waiting = lambda: None
+        raise KeyboardInterrupt
+
+    check(detector, 1)
+    card.before_waiting = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        check(detector, 1)
+    check(detector, 1, first=5)
+    assert used[0] is used[1] is not used[2]
 
 
 def test_a_short_batch_borrows_a_graph_until_it_recurs(make, card):

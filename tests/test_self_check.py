@@ -168,11 +168,15 @@ def half_a_pixel_off(index, length, source_length):
     return xp.minimum(xp.maximum(index * source_length / length, 0.0), source_length - 1)
 
 
+def unscaled(values, start, scale):
+    return values - start
+
+
 def spoil_triton(monkeypatch, part):
     from yolov3.engines.triton import launch
     from yolov3.formula.triton_xp import compiled
     from yolov3.media import gpu_resize
-    from yolov3.runtime import fused_runner
+    from yolov3.runtime import deliver, fused_runner
 
     def changed(kernel, change):
         run = kernel.run
@@ -192,6 +196,8 @@ def spoil_triton(monkeypatch, part):
     if part == "suppression":
         pool = fused_runner.suppress_pool
         monkeypatch.setattr(fused_runner, "suppress_pool", lambda *given: pool(*given).roll(1, 0))
+    if part == "the way back":
+        monkeypatch.setattr(deliver, "moved", compiled(unscaled))
     if part == "replay":
         import cuda_stand_ins
 
@@ -222,6 +228,7 @@ def test_sound_triton_kernels_pass_once(spotter, with_graphs, records):
         ("launch", "no kernel image"),
         ("resizing", "resizing differs"),
         ("suppression", "suppression agrees with the CPU's on [0-9] of"),
+        ("the way back", "suppression agrees with the CPU's on [0-9] of"),
         ("replay", "the network"),
     ],
 )

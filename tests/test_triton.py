@@ -33,11 +33,13 @@ from yolov3.media.gpu_jpeg import JpegDecoder
 from yolov3.media.images import open_image
 from yolov3.media.inputs import as_frame
 from yolov3.media.resize import network_input, place
+from yolov3.media.staging import Staging
 from yolov3.model.graph import Conv
 from yolov3.model.loading import load_model
 from yolov3.model.network import Network
 from yolov3.model.weights import ConvWeights
 from yolov3.runtime import fused_runner
+from yolov3.runtime.deliver import Delivered, deliver
 
 
 @pytest.mark.parametrize(
@@ -223,8 +225,7 @@ def test_an_overflow_is_an_error_and_not_an_empty_image(spotter, triton_device):
 
 
 def resized_on_card(frames, model, device):
-    pictures = [gpu_resize.upload(frame, device) for frame in frames]
-    table = gpu_resize.table_of(pictures, [place(frame, model) for frame in frames])
+    table, _pictures = gpu_resize.stage(frames, model, Staging(device))
     return gpu_resize.network_input(table.to(device), model, torch.float).cpu().numpy()
 
 
@@ -237,6 +238,29 @@ def test_resizing_equals_the_cpus(spotter, triton_device, changes):
     pixels = torch.tensor(photo()).permute(2, 0, 1)
     frames += map(as_frame, [pixels, pixels.contiguous()[:, 5:200:2, 30:], pixels[:1]])
     np.testing.assert_allclose(resized_on_card(frames, model, triton_device), network_input(frames, model), atol=1e-4)
+
+
+@pytest.mark.parametrize("changes", [{"resize": "letterbox"}, {"resize": "stretch"}, {"centred": False}], ids=str)
+def test_boxes_reach_their_sources_exactly_as_on_the_cpu(spotter, triton_device, changes):
+    model, chance = replace(load_model(Config.load(model=spotter, size="96x64")), **changes), np.random.default_rng(0)
+    frames = [Frame.of(photo()[:height, :width]) for height, width in [(1, 1), (37, 500), (301, 77)]]
+    turned = yuv.Orientation(transpose=True)
+    frames.append(yuv.VideoFrame(av.VideoFrame(130, 50, "yuv420p"), turned, 1.5, 0, 0.0))
+    counts, room = [0, 300, 999, 257], 300
+    kept = chance.uniform(-30, 130, (4, 1 + room, 8)).astype(np.float32)
+    kept[1, 1, :4] = -np.inf, np.nan, np.inf, 0
+    keys = kept.view(np.int32)[..., 5] = chance.integers(2**31 - 1, size=(4, 1 + room))
+    kept.view(np.int32)[:, 0, 0] = counts
+    table, _pictures = gpu_resize.stage(frames, model, Staging(triton_device))
+    given = torch.from_numpy(kept), torch.tensor([0, 1, 0, 0], dtype=torch.int32), table
+    delivered = Delivered(deliver(*(each.to(triton_device) for each in given), 7).cpu().numpy(), 500)
+    assert [delivered.header(image) for image in range(4)] == [(0, 0), (300, 1), (500, 0), (257, 0)]
+    for image, (frame, count) in enumerate(zip(frames, np.minimum(counts, room), strict=True)):
+        boxes, scores, class_ids = delivered.best(image, count)
+        rows, placement = kept[image, 1 : 1 + count], place(frame, model)
+        np.testing.assert_array_equal(boxes, placement.clip(placement.to_source(rows[:, :4])), strict=True)
+        np.testing.assert_array_equal(scores, rows[:, 4], strict=True)
+        np.testing.assert_array_equal(class_ids, keys[image, 1 : 1 + count] % 7, strict=True)
 
 
 def test_the_unused_lines_of_a_batch_read_no_memory(spotter, triton_device):
@@ -317,4 +341,4 @@ def compile_ahead(*arguments):
 @pytest.mark.parametrize("cards", ["75 89 120", "90 100"])
 def test_a_sample_of_the_kernels_compiles_for_real_cards(cards):
     names = set(compile_ahead(Path(__file__).with_name("compile_ahead.py"), *cards.split()).split())
-    assert {"conv", "max_pool", "_resize", "_gather", "select", "report", "vote"} <= names
+    assert {"conv", "max_pool", "_resize", "_gather", "select", "report", "vote", "_deliver"} <= names

@@ -17,7 +17,7 @@ from yolov3.analytics.scene import Scene
 from yolov3.analytics.stages import follow_frames, follow_sources
 from yolov3.base.errors import UnreadableSource, Yolov3Error, listing, unknown
 from yolov3.base.threads import batched
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.boxes import detections
 from yolov3.config import Config
 from yolov3.config.arguments import CallArguments, DetectorArguments, FilePath, Overrides
@@ -31,6 +31,7 @@ from yolov3.runtime.pipeline import Finished, Result
 log = logging.getLogger(__name__)
 
 Location = str | int | os.PathLike[str]
+_BYTES_OR_TEXT = str | bytes | bytearray | memoryview
 NO_IDS = (
     "calling a detector gives no track ids, since it cannot know which images belong to one video. "
     "Use detector.stream(frames), or pass each result to a yolov3.Tracker"
@@ -92,12 +93,13 @@ class Detector:
         if inference.config.tracks:
             warnings.warn(NO_IDS, stacklevel=2)
         query = inference.query(**settings) if settings else None
-        many = _is_many(image)
+        if not _is_many(image):
+            return for_callers(_detect_stills(inference, [frame_of(image, color)], query)[0])
         results: list[Detections] = []
-        for batch in batched(image if many else [image], inference.runner.batch):
+        for batch in batched(image, inference.runner.batch):
             frames = [frame_of(each, color) for each in batch]
             results += map(for_callers, _detect_stills(inference, frames, query))
-        return results if many else results[0]
+        return results
 
     def raw(self, image: Picture, color: Color = "rgb") -> NDArray[np.float32]:
         """(anchors, 5 + classes) for the whole image, before suppression and clipping: x1, y1, x2, y2 in source
@@ -155,9 +157,10 @@ def inference_of(detector: Detector) -> Inference:
 
 
 def _is_many(image: Any) -> bool:
-    if isinstance(image, str | bytes | bytearray | memoryview):
+    if isinstance(image, _BYTES_OR_TEXT):
         return False
-    return isinstance(image, Sequence) or getattr(image, "ndim", 0) == 4
+    dimensions = getattr(image, "ndim", None)
+    return isinstance(image, Sequence) if dimensions is None else bool(dimensions == 4)
 
 
 def _detect_stills(inference: Inference, frames: list[Frame], query: Query | None) -> list[detections.Detections]:
@@ -190,7 +193,8 @@ def _from_locations(inference: Inference, locations: list[Any]) -> Generator[tup
         raise Yolov3Error(f"stream takes paths or images but not both, and found a {type(strange[0]).__name__}")
     problems = []
     cameras = {name: camera.source for name, camera in inference.config.cameras.items()}
-    with closing(follow_sources(inference, find_sources(locations, log.warning, cameras), Stopwatch())) as events:
+    sources = find_sources(locations, log.warning, cameras, with_stems=False)
+    with closing(follow_sources(inference, sources, UNTIMED)) as events:
         for event in events:
             if isinstance(event, Result):
                 event.frame.source = event.source.name

@@ -61,6 +61,9 @@ def follow_sources(
     if inference.config.tracks and not all(source.is_file for source in sources):
         _compile_tracker(inference.model.names)
     with closing(detect_together(inference, sources, stage_selection(inference), clock, reading)) as events:
+        if not inference.config.has_scene:
+            yield from events
+            return
         for event in events:
             source = event.source
             if isinstance(event, Finished):

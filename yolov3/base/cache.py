@@ -52,7 +52,10 @@ def sha256(path: Path) -> str:
 
 def stamp(path: str | Path) -> str:
     """Changes whenever the file does."""
-    status = os.stat(path)
+    return stamp_of(os.stat(path))
+
+
+def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 

@@ -26,6 +26,7 @@ OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "can't all
 
 no_capture = threading.Lock()
 """Held while a CUDA graph is captured, and by whatever would spoil a capture from another thread."""
+_NO_CONTEXT = nullcontext()
 _mps_lock = threading.RLock()
 _failed_triton: set[str] = set()
 
@@ -159,17 +160,22 @@ def on_device(device: Any) -> AbstractContextManager[Any]:
         import torch
 
         return torch.cuda.device(device)
-    return _mps_lock if name.startswith("mps") else nullcontext()
+    return _mps_lock if name.startswith("mps") else _NO_CONTEXT
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Of PyTorch's allocators, only CUDA's has a type for that."""
+    return isinstance(error, MemoryError) or any(words in repr(error) for words in OUT_OF_MEMORY)
 
 
 @contextmanager
 def device_memory(device: str) -> Iterator[None]:
-    """`on_device`, where running out of memory is a `MemoryError`. Only CUDA's allocator has a type for that."""
+    """`on_device`, where running out of memory is a `MemoryError`."""
     try:
         with on_device(device):
             yield
     except RuntimeError as error:
-        if any(words in repr(error) for words in OUT_OF_MEMORY):
+        if is_out_of_memory(error):
             raise MemoryError from error
         raise
 

@@ -39,3 +39,12 @@ class Stopwatch:
 
     def milliseconds_each(self, frames: int) -> dict[str, float]:
         return {stage: 1000 * seconds / max(frames, 1) for stage, seconds in self.seconds.items()}
+
+
+class _Untimed(Stopwatch):
+    def add(self, stage: str, seconds: float) -> None:
+        pass
+
+
+UNTIMED: Stopwatch = _Untimed()
+"""For a caller that does not look at the times. On a card, taking them is work that can then be left out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -51,11 +52,13 @@ def _our_call(
         return lambda: [keep(candidates, rule, selection, device) for _, candidates in scenes]
     import torch
 
+    from yolov3.media.gpu_resize import empty_table
     from yolov3.runtime.fused_runner import FusedRunner
     from yolov3.runtime.replay import Replay
 
     assert isinstance(runner, FusedRunner) and isinstance(rule, suppress.Greedy)
-    tail = runner.suppression(rule.recipe(), [(selection, AP_CONF)], MAX_DET)
+    suppression = runner.suppression(rule.recipe(), [(selection, AP_CONF)], MAX_DET)
+    tail = partial(suppression, table=empty_table(len(scenes), device))
     return Replay(tail, torch.from_numpy(np.stack([rows for rows, _ in scenes])).to(device), capture=True)
 
 

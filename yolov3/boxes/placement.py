@@ -1,7 +1,7 @@
 """Where a picture lies in the network's input, and the way back."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Placement(NamedTuple):
 
     def to_source(self, boxes: np.ndarray) -> np.ndarray:
         corner, scale, _ = _as_arrays(self)
-        return (boxes - corner) * scale
+        return moved(boxes, corner, scale)
 
     def to_network(self, boxes: np.ndarray) -> np.ndarray:
         scale = np.array([self.width / self.source_width, self.height / self.source_height] * 2, np.float32)
@@ -26,6 +26,11 @@ class Placement(NamedTuple):
 
     def clip(self, boxes: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(boxes, 0), _as_arrays(self)[2])
+
+
+def moved(values: Any, start: Any, scale: Any) -> Any:
+    """From the network's pixels to the source's. A card compiles this too."""
+    return (values - start) * scale
 
 
 @lru_cache(maxsize=256)

@@ -137,7 +137,8 @@ class SceneSettings(Settings):
 
     @property
     def has_lines_or_zones(self) -> bool:
-        return bool(self.lines or self.zones or any(camera.lines or camera.zones for camera in self.cameras.values()))
+        of_a_camera = self.cameras and any(camera.lines or camera.zones for camera in self.cameras.values())
+        return bool(self.lines or self.zones or of_a_camera)
 
     @property
     def tracks(self) -> bool:

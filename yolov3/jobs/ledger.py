@@ -1,5 +1,6 @@
 """A file of record lines, and its ledger, which gains an entry for each source once all its output is written."""
 
+import io
 import os
 import stat
 import zlib
@@ -10,8 +11,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from yolov3.base.cache import stamp
+from yolov3.base.cache import stamp_of
 from yolov3.boxes.followed import Counts
+from yolov3.media.byte_streams import WholeFile
 from yolov3.media.sources import Source
 
 REMOTE, PIPE, MISSING = "remote", "pipe", "missing"
@@ -51,19 +53,24 @@ def source_stamp(source: Source) -> str:
     if not source.is_file:
         return REMOTE
     with suppress(OSError, ValueError):
-        return PIPE if stat.S_ISFIFO(os.stat(source.location).st_mode) else stamp(source.location)
+        return PIPE if stat.S_ISFIFO((status := os.stat(source.location)).st_mode) else stamp_of(status)
     return MISSING
 
 
 def fingerprint(path: str) -> int:
-    """Of a file's start, middle and end, by which it is known again elsewhere. 0 if it cannot be read."""
+    """By which a file is known again elsewhere. 0 if it cannot be read."""
     with suppress(OSError), open(path, "rb", buffering=0) as file:
-        last, checksum = max(file.seek(0, os.SEEK_END) - SAMPLE_BYTES, 0), 1
-        for position in (0, last // 2, last):
-            file.seek(position)
-            checksum = zlib.crc32(file.read(SAMPLE_BYTES), checksum)
-        return checksum
+        return _fingerprint(file)
     return 0
+
+
+def _fingerprint(file: BinaryIO) -> int:
+    """Of its start, middle and end."""
+    last, samples = max(file.seek(0, os.SEEK_END) - SAMPLE_BYTES, 0), b""
+    for position in (0, last // 2, last):
+        file.seek(position)
+        samples += file.read(SAMPLE_BYTES)
+    return zlib.crc32(samples, 1)
 
 
 class Part:
@@ -75,8 +82,11 @@ class Part:
         """Their lines are written elsewhere."""
         self._start = self._first_frame = 0
 
-    def notice(self, source: Source) -> None:
-        """Stamps a source before it is read, so that a change during the run is noticed by the next."""
+    def notice(self, source: Source, file: WholeFile | None = None) -> None:
+        """Stamps a source as it was before it is read, so that a change during the run is noticed by the next."""
+        if file:
+            self._noticed[source] = stamp_of(file.status), _fingerprint(io.BytesIO(file.data)) if source.stem else 0
+            return
         now = source_stamp(source)
         can_move = source.stem and now not in (REMOTE, PIPE, MISSING) and os.path.isfile(source.location)
         self._noticed[source] = now, fingerprint(source.location) if can_move else 0

@@ -50,6 +50,8 @@ class _Underway:
         self.frames, self.highest_track = 0, 0
         self.detections: Counter[str] = Counter()
         self.counts: Counts | None = None
+        self.line: bytes | None = None
+        """A photo's only one."""
         self.spool: SpooledTemporaryFile[bytes] | None = None
         self.finished: Finished | None = None
         self.work: Future[Any] | None = None
@@ -145,7 +147,9 @@ class Writer:
             output.add(*what)
 
     def _add_line(self, underway: _Underway, line: bytes) -> None:
-        if underway.is_video and not underway.staging and underway is self._in_order[0]:
+        if not underway.is_video:
+            underway.line = line
+        elif not underway.staging and underway is self._in_order[0]:
             self._empty_spool(underway)
             self._part.write(line)
         else:
@@ -214,6 +218,8 @@ class Writer:
                 clear_outputs(self._context.folder, source.stem, self._plan.stems)
                 self._publish(underway.staging, underway.output)
             shutil.rmtree(underway.staging, ignore_errors=True)
+        if underway.line:
+            self._part.write(underway.line)
         self._empty_spool(underway)
         self._part.commit(underway.describe(self._part.entry(source, underway.problem)))
 

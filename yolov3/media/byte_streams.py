@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from yolov3.base.errors import UnreadableSource
 from yolov3.media.urls import is_url
@@ -10,6 +11,7 @@ from yolov3.media.urls import is_url
 CHUNK_BYTES = 2**16
 FIRST_LOOK_BYTES = 2**24
 """A file up to this size is read in one go."""
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Unreachable(UnreadableSource):
@@ -53,6 +55,29 @@ class ByteStream:
             return self._read(count)
         except OSError as error:
             raise UnreadableSource(error.strerror or str(error)) from None
+
+
+class WholeFile(NamedTuple):
+    status: os.stat_result
+    """From before it was read."""
+    data: bytes
+
+
+def small_file(path: str) -> WholeFile | None:
+    """An ordinary file of up to `FIRST_LOOK_BYTES`, in half the system calls that `open_bytes` makes. For anything
+    else it is None, and `open_bytes` will read it or say why not."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > FIRST_LOOK_BYTES:
+            return None
+        file = os.open(path, _READ_BYTES)
+        try:
+            data = os.read(file, status.st_size + 1)
+        finally:
+            os.close(file)
+    except (OSError, ValueError):
+        return None
+    return WholeFile(status, data) if len(data) == status.st_size else None
 
 
 def open_bytes(location: str, timeout: float) -> ByteStream:

@@ -5,7 +5,6 @@ The kernel finds its pictures through a table, so it is compiled once for all of
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,76 +15,71 @@ from torch import Tensor
 from yolov3.formula.triton_xp import Value, compiled
 from yolov3.media import resize
 from yolov3.media.frame import Frame
-from yolov3.media.resize import Axis
+from yolov3.media.staging import Staging
 from yolov3.model.kinds import Model
 
 ENTRY = struct.Struct("=18q12f")
 """A picture's line in the table: the addresses of its three planes; whether their values have 16 bits; for down and
 for across, the `Axis` and then the picture's start and length in the input; and the matrix to RGB. Zeros are blank."""
 DOWN, ACROSS, MATRIX, ENTRY_WORDS = (tl.constexpr(word) for word in (4, 11, 18, ENTRY.size // 8))
+Way = tuple[int, int, int, bool, bool]
+"""An `Axis`, or a plain tuple like one, which is made far sooner."""
 RGB_MATRIX = np.eye(3, 4).ravel().tolist()
 source_position, grey = compiled(resize.source_position), compiled(resize.grey)
 
 
-class Uploaded(NamedTuple):
-    memory: Tensor
-    """It must outlive the kernel."""
-    starts: Sequence[int]
-    """Of each plane, in bytes."""
-    down: Axis
-    across: Axis
-    matrix: Sequence[float] = RGB_MATRIX
-    is_deep: bool = False
+def stage(frames: Sequence[Frame], model: Model, staging: Staging) -> tuple[Tensor, list[Tensor]]:
+    """Starts to upload a batch. Returns its table, on the host, and the pictures, which must outlive the kernel."""
+    table, words = staging.buffer("table", (len(frames), ENTRY_WORDS.value), torch.int64)
+    pictures = []
+    for number, frame in enumerate(frames):
+        pixels, second, third, is_deep, down, across, matrix = _upload(frame, number, staging)
+        _, _, left, top, width, height = resize.place(frame, model)
+        first = pixels.data_ptr()
+        planes = first, first + second, first + third, is_deep
+        ENTRY.pack_into(words.data, number * ENTRY.size, *planes, *down, top, height, *across, left, width, *matrix)
+        pictures.append(pixels)
+    return table, pictures
 
 
-def upload(frame: Frame, device: str) -> Uploaded:
+def _upload(frame: Frame, number: int, staging: Staging) -> tuple[Tensor, int, int, bool, Way, Way, list[float]]:
+    """The pixels on the device, where their second and third planes start in bytes, and the rest of their `ENTRY`."""
+    device = staging.device
     if frame.tensor is not None:
-        pixels = frame.tensor.to(device)
+        pixels = frame.tensor if frame.tensor.device == device else frame.tensor.to(device)
         plane, line, step = pixels.stride()
-        return Uploaded(pixels, (0, plane, 2 * plane), Axis(frame.height, line, line), Axis(frame.width, step, step))
-    if video := resize.video_planes(frame):
+    elif video := resize.video_planes(frame):
         luma, chroma, _ = video.arrays
-        staged = _staging(luma.nbytes + 2 * chroma.nbytes, device)
-        np.concatenate(video.arrays, out=staged.numpy().view(luma.dtype))
-        starts, matrix = (0, luma.nbytes, luma.nbytes + chroma.nbytes), video.matrix.ravel().tolist()
-        return Uploaded(staged.to(device, non_blocking=True), starts, video.down, video.across, matrix, video.bits > 8)
-    staged, line = _staging(frame.image.shape, device), 3 * frame.width
-    staged.numpy()[...] = frame.image
-    down, across = Axis(frame.height, line, line), Axis(frame.width, 3, 3)
-    return Uploaded(staged.to(device, non_blocking=True), (0, 1, 2), down, across)
-
-
-def _staging(shape: int | tuple[int, ...], device: str) -> Tensor:
-    """Pinned memory, so that the copy does not wait for the card."""
-    return torch.empty(shape, dtype=torch.uint8, pin_memory=device != "cpu")
+        staged, array = staging.buffer(number, (luma.nbytes + 2 * chroma.nbytes,), torch.uint8)
+        np.concatenate(video.arrays, out=array.view(luma.dtype))
+        pixels, matrix = staged.to(device, non_blocking=True), video.matrix.ravel().tolist()
+        return pixels, luma.nbytes, luma.nbytes + chroma.nbytes, video.bits > 8, video.down, video.across, matrix
+    else:
+        image = frame.image
+        staged, array = staging.buffer(number, image.shape, torch.uint8)
+        array[...] = image
+        pixels, plane, line, step = staged.to(device, non_blocking=True), 1, 3 * frame.width, 3
+    down, across = (frame.height, line, line, False, False), (frame.width, step, step, False, False)
+    return pixels, plane, 2 * plane, False, down, across, RGB_MATRIX
 
 
 def empty_table(length: int, device: str) -> Tensor:
     return torch.zeros((length, ENTRY_WORDS.value), dtype=torch.int64, device=device)
 
 
-def table_of(pictures: Sequence[Uploaded], placements: Sequence[resize.Placement]) -> Tensor:
-    """On the host, ready to be copied to the pictures' device."""
-    table = torch.empty((len(pictures), ENTRY_WORDS.value), dtype=torch.int64, pin_memory=pictures[0].memory.is_cuda)
-    words = table.numpy().data
-    for index, (picture, placement) in enumerate(zip(pictures, placements, strict=True)):
-        address = picture.memory.data_ptr()
-        planes = [address + start for start in picture.starts]
-        down, across = (
-            (*picture.down, placement.top, placement.height),
-            (*picture.across, placement.left, placement.width),
-        )
-        ENTRY.pack_into(words, index * ENTRY.size, *planes, picture.is_deep, *down, *across, *picture.matrix)
-    return table
+@triton.jit
+def extent(axis: Value) -> Value:
+    """Along one axis: the picture's own length, and its start and length in the input."""
+    return tl.load(axis).to(tl.int32), tl.load(axis + 5).to(tl.int32), tl.load(axis + 6).to(tl.int32)
 
 
 @triton.jit
 def _taps(axis: Value, position: Value) -> Value:
     """Along one axis: whether an input pixel lies in the picture, and the two stored pixels around its centre, each
     as its offset in the first plane, its offset in the others, and its weight."""
-    stored, step, chroma_step = tl.load(axis).to(tl.int32), tl.load(axis + 1), tl.load(axis + 2)
+    stored, start, length = extent(axis)
+    step, chroma_step = tl.load(axis + 1), tl.load(axis + 2)
     is_halved, is_flipped = tl.load(axis + 3).to(tl.int32), tl.load(axis + 4) != 0
-    start, length = tl.load(axis + 5).to(tl.int32), tl.load(axis + 6).to(tl.int32)
     centre = source_position(position - start, tl.maximum(length, 1), stored)
     near = centre.to(tl.int32)
     far, far_weight = tl.minimum(near + 1, stored - 1), centre - near

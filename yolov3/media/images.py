@@ -23,6 +23,7 @@ from yolov3.media.urls import without_secrets
 log = logging.getLogger(__name__)
 
 IMAGE_BYTES = 2**31
+UPRIGHT = Orientation()
 NOT_AN_IMAGE = "not an image, or in a format that cannot be read"
 
 # Pillow's own guard warns at 89 megapixels, which aerial photos pass.
@@ -42,19 +43,20 @@ class MovingPictures(UnreadableSource):
 class EncodedImage(Frame):
     """An image file's bytes. Only the header is read until the pixels are asked for."""
 
+    _orientation = UPRIGHT
+    _is_cmyk = _is_deep = False
+    _hdr: tuple[int, int] | None = None
+    """The transfer function and the primaries, where they call for tone mapping."""
+
     def __init__(self, data: bytes) -> None:
         if (kind := image_format(data)) is None:
             raise UnreadableSource(NOT_AN_IMAGE)
         if is_image_sequence(data, kind):
             raise MovingPictures
         self.data, self.format, self.is_progressive = data, kind, False
-        self._orientation = Orientation()
-        self._is_rgb = self._is_deep = False
-        self._hdr: tuple[int, int] | None = None
-        """The transfer function and the primaries, where they call for tone mapping."""
         self._outline = outline = jpeg.outline(data) if kind == "JPEG" else None
-        if outline and not outline.has_tags:
-            self._is_rgb, self.is_progressive = True, outline.is_progressive
+        if outline and not outline.may_be_turned:
+            self.is_progressive = outline.is_progressive
             super().__init__(outline.width, outline.height)
             return
         with _decoding():
@@ -69,7 +71,7 @@ class EncodedImage(Frame):
     @property
     def is_plain_jpeg(self) -> bool:
         """Whole, upright and in colour: what a graphics card's decoder reads rightly."""
-        if not self._outline or self._orientation != Orientation():
+        if not self._outline or self._orientation != UPRIGHT:
             return False
         return jpeg.looks_whole(self.data, self._outline.scan)
 
@@ -89,7 +91,7 @@ class EncodedImage(Frame):
             is_video = self.format in ("GIF", "PNG", "AVIF") or self.data[8:12] in (b"msf1", b"hevc")
             raise MovingPictures if is_video else UnreadableSource(tiff.SEVERAL_PAGES)
         self._orientation = _exif_orientation(chunks.get(b"eXIf", b"") if self.format == "PNG" else header)
-        self._is_rgb, self.is_progressive = header.mode == "RGB", "progressive" in header.info
+        self._is_cmyk, self.is_progressive = header.mode == "CMYK", "progressive" in header.info
         self._is_deep = _has_deep_colour(self.data, header)
         primaries, transfer = _colour_tags(self.data, header, chunks)
         self._hdr = (transfer, primaries) if transfer in hdr.TRANSFERS else None
@@ -116,7 +118,7 @@ class EncodedImage(Frame):
     def _stored_pixels(self) -> np.ndarray:
         if self.format == "JPEG":
             rgb = jpeg.decode(self.data)
-            if rgb is not None and self._is_rgb:
+            if rgb is not None and not self._is_cmyk:
                 return rgb
             return _pixels_of(self._open(jpeg.well_ended(self.data)))
         if self._is_deep:
@@ -149,7 +151,7 @@ def _exif_orientation(holder: Image.Image | bytes) -> Orientation:
             exif = holder.getexif()
         return Orientation.from_exif(exif.get(ExifTags.Base.Orientation))
     except Exception:  # A viewer shows such a photo as it is stored.
-        return Orientation()
+        return UPRIGHT
 
 
 def _has_deep_colour(data: bytes, header: Image.Image) -> bool:

@@ -20,6 +20,8 @@ def as_frame(image: Any, color: str = "rgb") -> Frame:
     """From a path, an image file's bytes, a PIL image, an HWC uint8 array, or a CHW tensor in uint8 or in [0, 1]."""
     if color not in ("rgb", "bgr"):
         raise unknown("color", color, ("rgb", "bgr"))
+    if isinstance(image, np.ndarray):
+        return _array_frame(image, color)
     if isinstance(image, Frame):
         return image
     if isinstance(image, str | os.PathLike):
@@ -30,8 +32,6 @@ def as_frame(image: Any, color: str = "rgb") -> Frame:
     if isinstance(image, Image.Image):
         require_sane_size(*image.size)
         return _pixels_frame(upright_pixels(image))
-    if isinstance(image, np.ndarray):
-        return _array_frame(image, color)
     if hasattr(image, "is_floating_point"):
         return _tensor_frame(image.detach(), color)
     hint = "; cv2.imread returns that for a file that it cannot read" if image is None else ""
@@ -39,6 +39,8 @@ def as_frame(image: Any, color: str = "rgb") -> Frame:
 
 
 def _array_frame(array: np.ndarray, color: str) -> Frame:
+    if color == "rgb" and array.shape[2:] == (3,) and array.dtype.type is np.uint8:
+        return Frame.of(np.ascontiguousarray(array))
     channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
     if array.dtype not in (np.uint8, np.uint16) or channels not in (1, 3, 4):
         raise Yolov3Error(f"an array must be uint8 of shape (height, width, 3), not {array.dtype} {array.shape}")

@@ -3,7 +3,9 @@
 import os
 import re
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, cast
+
+import stringzilla
 
 HEAD_BYTES = 1024
 ImageFormat = Literal["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000"]
@@ -20,7 +22,9 @@ _IMAGE_SIGNATURES: dict[ImageFormat, bytes] = {
     "HEIF": rb"....ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)",
     "JPEG2000": rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
 }
-_IMAGES = {name: re.compile(signature, re.DOTALL) for name, signature in _IMAGE_SIGNATURES.items()}
+_IMAGE = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), each) for name, each in _IMAGE_SIGNATURES.items()), re.DOTALL
+)
 _VIDEO_SIGNATURES = (
     rb"....ftyp(?!M4[ABP] |crx )",  # Not Apple's audio, nor Canon's raw photos.
     rb"....(?:moov|mdat|wide)",
@@ -37,7 +41,7 @@ _PLAYLIST = re.compile(rb"#EXT-X-|<MPD|^v=0\r?\n")
 
 
 def image_format(head: bytes) -> ImageFormat | None:
-    return next((name for name, signature in _IMAGES.items() if signature.match(head)), None)
+    return cast("ImageFormat | None", (match := _IMAGE.match(head)) and match.lastgroup)
 
 
 def head_of(path: str) -> bytes:
@@ -70,8 +74,8 @@ def is_image_sequence(data: bytes, kind: ImageFormat) -> bool:
     """Whether more pictures follow the first with nothing between, as in raw MJPEG or FFmpeg's `image2pipe`."""
     if kind == "JPEG":
         # A phone appends previews and gain maps to its photo, and EXIF may hold one thumbnail after another.
-        repeats = data.count(b"\xff\xd9" + data[:12])
-        return repeats > (b"Exif" in data[:64]) and b"MPF\0" not in data[: 2**17]
+        repeats = stringzilla.count(data, b"\xff\xd9" + data[:12])  # `bytes.count` takes longer than reading the file.
+        return repeats > 0 and repeats > (b"Exif" in data[:64]) and b"MPF\0" not in data[: 2**17]
     if kind == "PNG":
         return b"IEND\xaeB`\x82\x89PNG" in data
     return kind in ("PPM", "BMP") and data.find(data[:11], 11) > 0

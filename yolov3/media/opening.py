@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from yolov3.base.errors import UnreadableSource
 from yolov3.media.byte_streams import ByteStream, open_bytes
 from yolov3.media.frame import Frame
-from yolov3.media.images import MovingPictures, read_still
+from yolov3.media.images import EncodedImage, MovingPictures, read_still
 from yolov3.media.kinds import HEAD_BYTES, image_format, is_text
 from yolov3.media.settings import SourceSettings
 from yolov3.media.sources import Source
@@ -18,8 +18,14 @@ if TYPE_CHECKING:
     from yolov3.media.video import Video
 
 
-def open_source(source: Source, settings: SourceSettings) -> "Frame | Video | Camera":
-    """FFmpeg takes a moment to import, and so is left alone for images."""
+def open_source(source: Source, settings: SourceSettings, content: bytes = b"") -> "Frame | Video | Camera":
+    """Give the `content` of a file that has been read already. FFmpeg takes a moment to import, and so is left alone
+    for images."""
+    if image_format(content):
+        try:
+            return EncodedImage(content)
+        except MovingPictures:
+            pass
     if source.is_camera:
         from yolov3.media.camera import Camera
 

@@ -20,24 +20,31 @@ PACKED_BITS = 10
 
 
 def place(frame: Frame, model: Model) -> Placement:
-    width, height = full_width, full_height = model.size
-    if model.resize != "stretch":
-        width, height = (max(int(side), 1) for side in _scaled(frame, model.size))
-    left, top = ((full_width - width) // 2, (full_height - height) // 2) if model.centred else (0, 0)
-    return Placement(frame.width, frame.height, left, top, width, height)
+    return _place(frame.width, frame.height, frame.pixel_aspect, model.size, model.resize == "stretch", model.centred)
 
 
-def _scaled(frame: Frame, size: Size) -> tuple[float, float]:
-    """The largest that the picture can be within `size`."""
-    shown_width = frame.width * frame.pixel_aspect
-    if shown_width * size[1] > frame.height * size[0]:
-        return size[0], frame.height * size[0] / shown_width
-    return shown_width * size[1] / frame.height, size[1]
+@lru_cache(maxsize=256)
+def _place(
+    source_width: int, source_height: int, pixel_aspect: float, size: Size, stretches: bool, is_centred: bool
+) -> Placement:
+    width, height = size
+    if not stretches:
+        width, height = (max(int(side), 1) for side in _scaled(source_width * pixel_aspect, source_height, size))
+    left, top = ((size[0] - width) // 2, (size[1] - height) // 2) if is_centred else (0, 0)
+    return Placement(source_width, source_height, left, top, width, height)
+
+
+def _scaled(width: float, height: float, size: Size) -> tuple[float, float]:
+    """The largest that a picture can be within `size`."""
+    if width * size[1] > height * size[0]:
+        return size[0], height * size[0] / width
+    return width * size[1] / height, size[1]
 
 
 def fitted_size(frame: Frame, model: Model) -> Size:
     """The letterboxed picture, padded only to the network's stride."""
-    width, height = (ceil(side / model.stride) * model.stride for side in _scaled(frame, model.size))
+    scaled = _scaled(frame.width * frame.pixel_aspect, frame.height, model.size)
+    width, height = (ceil(side / model.stride) * model.stride for side in scaled)
     return width, height
 
 

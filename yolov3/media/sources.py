@@ -157,10 +157,12 @@ def find_sources(
     given: Iterable[str | int | os.PathLike[str]],
     on_left_out: Callable[[str], object],
     cameras: Mapping[str, str] | None = None,
+    with_stems: bool = True,
 ) -> list[Source]:
     """`on_left_out` hears of anything that is left out. A name that is in `cameras` stands for the location there.
 
     What names nothing is refused if that is so for everything given. Otherwise it stays, and fails by itself later.
+    Only a run that writes files needs stems, and they take longer than finding the files.
     """
     search = _Search(on_left_out)
     for each in given:
@@ -176,7 +178,8 @@ def find_sources(
     if repeats := len(search.sources) - len(sources):
         on_left_out(f"{repeats} sources were given twice, and are handled once")
     drives = {os.path.splitdrive(root)[0] for root in search.roots}
-    return list(_with_stems(sources, os.path.commonpath(list(search.roots)) if len(drives) == 1 else ""))
+    root = os.path.commonpath(list(search.roots)) if len(drives) == 1 else ""
+    return list(_with_twins(_with_stems(sources, root) if with_stems else sources))
 
 
 class _Search:
@@ -212,7 +215,7 @@ def _each_once(sources: list[Source]) -> list[Source]:
         if source.camera or not source.is_file:
             return source.camera, source.location
         folder, name = os.path.split(source.location)
-        return os.path.normcase(os.path.join(real(folder), name))
+        return os.path.normcase(real(folder) + os.sep + name)
 
     unique: dict[object, Source] = {}
     for source in sources:
@@ -269,11 +272,19 @@ def natural_stem(source: Source, root: str = "") -> str:
 
 
 def _with_stems(sources: list[Source], root: str) -> Iterator[Source]:
-    stems, twins = Stems(), Counter[str]()
+    stems = Stems()
     wanted = [natural_stem(source, root) for source in sources]
     # A video's labels fill a folder named after it, which must not be one that holds other sources' labels.
     folders = {os.path.dirname(stem) for stem in wanted}
     for source, stem in zip(sources, wanted, strict=True):
-        stem = stems.take(stem, () if source.is_image else folders)
-        yield Source(source.location, stem, 0 if source.is_file else twins[source.name], source.camera)
-        twins.update([] if source.is_file else [source.name])
+        yield Source(source.location, stems.take(stem, () if source.is_image else folders), camera=source.camera)
+
+
+def _with_twins(sources: Iterable[Source]) -> Iterator[Source]:
+    earlier = Counter[str]()
+    for source in sources:
+        if source.is_file:
+            yield source
+        else:
+            yield msgspec.structs.replace(source, twin=earlier[source.name])
+            earlier[source.name] += 1

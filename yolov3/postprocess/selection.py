@@ -48,7 +48,7 @@ class Selection:
     def is_uniform(self) -> bool:
         return len(set(self.confs)) == 1
 
-    @property
+    @cached_property
     def loop_max_det(self) -> int | None:
         """With a conf for each class, the best `max_det` can be chosen only after those have been applied."""
         return self.max_det if self.is_uniform else None
@@ -62,7 +62,11 @@ class Selection:
 
     def report(self, boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, placement: Placement) -> Detections:
         """Kept boxes in network pixels, as detections in the source."""
-        found = Detections(placement.clip(placement.to_source(boxes)), scores, class_ids.astype(np.int64), self.names)
+        return self.detections(placement.clip(placement.to_source(boxes)), scores, class_ids.astype(np.int64))
+
+    def detections(self, boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> Detections:
+        """The same for boxes that are in the source already."""
+        found = Detections(boxes, scores, class_ids, self.names)
         return found if self.is_uniform else self.passing(found)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from yolov3.base.errors import Yolov3Error
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED, Stopwatch
 from yolov3.boxes.detections import Detections
 from yolov3.media.frame import Frame
 from yolov3.postprocess.selection import Selection
@@ -37,12 +37,12 @@ class Batcher:
         inference: Inference,
         most_waiting: int = MOST_WAITING,
         selection: Selection | None = None,
-        clock: Stopwatch | None = None,
+        clock: Stopwatch = UNTIMED,
     ) -> None:
         """`selection` is for the frames that bring none. On a card it is the one that runs in a CUDA graph."""
         self._inference, self._most_waiting = inference, most_waiting
         self._usual = Query(selection or inference.selection, inference.config.suppressor)
-        self._clock = clock or Stopwatch()
+        self._clock = clock
         self._queues: dict[Hashable, deque[_Request]] = {}
         """By caller, in the order of their turns."""
         self._changed = threading.Condition()

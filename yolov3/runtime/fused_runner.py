@@ -1,42 +1,54 @@
 """The GPU path: resizing, the network, decoding and suppression stay on the card, and a few rows come back."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from yolov3.base.hardware import device_memory
+from yolov3.base.hardware import device_memory, on_device
 from yolov3.base.timing import Stopwatch
 from yolov3.boxes.detections import Detections
 from yolov3.engines.base import Engine
 from yolov3.media import gpu_resize
 from yolov3.media.frame import Frame
 from yolov3.media.gpu_jpeg import FEWEST_JPEGS, jpeg_decoder
-from yolov3.media.resize import place
 from yolov3.media.sources import Source
+from yolov3.media.staging import Staging
 from yolov3.model.kinds import Model
 from yolov3.postprocess.selection import Selection
+from yolov3.runtime.deliver import Delivered, deliver
 from yolov3.runtime.gather import Gatherer
-from yolov3.runtime.tensor_runner import Staged, Tail, TensorRunner
+from yolov3.runtime.tensor_runner import NETWORK_ALONE, Tail, TensorRunner, clone_each
 from yolov3.suppress import Greedy, Suppressor
 from yolov3.suppress.gpu import suppress_pool
 from yolov3.suppress.greedy import Recipe, is_fused
 
+T = TypeVar("T")
 Steps = Sequence[tuple[Selection, float]]
 """Each selection, with its candidates' floor."""
 
 FIRST_CAPACITY = 1024
 
 
-class _Settings(NamedTuple):
-    rule: Greedy
+class _Plan(NamedTuple):
+    """Nearly every call brings the same settings, and working this out again would be a large part of its time."""
+
+    rule: Suppressor
     selections: list[Selection]
-    recipe: Recipe
-    steps: Steps
+    capacity: int
+    tail: Tail
+
+    @classmethod
+    def of(cls, rule: Greedy, selections: Sequence[Selection], capacity: int, device: str) -> "_Plan":
+        steps = tuple((selection, rule.candidate_floor(selection.conf)) for selection in selections)
+        recipe = rule.recipe()
+        key = frozenset([(recipe, steps, capacity)])  # Unlike a tuple, it remembers its hash.
+        tail = Tail("network and suppress", key, lambda model: Suppression(model, recipe, steps, capacity, device))
+        return cls(rule, list(selections), capacity, tail)
 
 
 class FusedRunner(TensorRunner):
@@ -45,7 +57,8 @@ class FusedRunner(TensorRunner):
     def __init__(self, engine: Engine, model: Model, batch: int | Literal["auto"]) -> None:
         super().__init__(engine, model, batch)
         self._capacity = FIRST_CAPACITY
-        self._latest: _Settings | None = None
+        self._latest: _Plan | None = None
+        self._idle: list[Staging] = []
 
     def _where_suppression_runs(self) -> str:
         return "in Triton"
@@ -60,12 +73,37 @@ class FusedRunner(TensorRunner):
             decoder.decode(frames)
         super().decode_files(frames)
 
-    def _stage(self, frames: list[Frame], model: Model) -> Staged:
-        device = self.engine.device
-        with device_memory(device):
-            pictures = [gpu_resize.upload(frame, device) for frame in frames]
-            placements = [place(frame, model) for frame in frames]
-            return Staged(gpu_resize.table_of(pictures, placements), placements, pictures)
+    def forget_graphs(self) -> None:
+        self._idle.clear()
+        super().forget_graphs()
+
+    def _through_card(
+        self,
+        frames: list[Frame],
+        model: Model,
+        tail: Tail,
+        copy: Callable[[list[Tensor]], T],
+        staging: Staging,
+        clock: Stopwatch,
+    ) -> T:
+        began = time.perf_counter()
+        with on_device(self.engine.device):
+            table, _pictures = gpu_resize.stage(frames, model, staging)
+            clock.add("resize", time.perf_counter() - began)
+            return self._launch(table, len(frames), model, tail, copy, clock)
+
+    def _take_staging(self) -> Staging:
+        """It is given back only after a batch has ended well. After a failure the card may still be reading it."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Staging(self.engine.device)
+
+    def _all_rows(self, frames: list[Frame], model: Model, clock: Stopwatch) -> Tensor:
+        staging = self._take_staging()
+        (rows,) = self._through_card(frames, model, NETWORK_ALONE, clone_each, staging, clock)
+        self._idle.append(staging)
+        return rows
 
     def _graph_input(self, size: int, model: Model) -> Tensor:
         return gpu_resize.empty_table(size, self.engine.device)
@@ -76,10 +114,10 @@ class FusedRunner(TensorRunner):
 
     def resized(self, frames: list[Frame], model: Model) -> np.ndarray:
         """The network's input as the card makes it, for the self-check."""
-        staged = self._stage(frames, model)
         with device_memory(self.engine.device):
-            table = staged.input.to(self.engine.device)
-            return gpu_resize.network_input(table, model, self.engine.dtype).float().cpu().numpy()
+            table, _pictures = gpu_resize.stage(frames, model, Staging(self.engine.device))
+            images = gpu_resize.network_input(table.to(self.engine.device), model, self.engine.dtype)
+            return images.float().cpu().numpy()
 
     def compile(self, rule: Suppressor, selection: Selection) -> None:
         if not is_fused(rule):
@@ -88,49 +126,38 @@ class FusedRunner(TensorRunner):
     def detect(
         self, frames: list[Frame], rule: Suppressor, selections: Sequence[Selection], clock: Stopwatch
     ) -> list[list[Detections]]:
-        if not (isinstance(rule, Greedy) and is_fused(rule)):
-            return super().detect(frames, rule, selections, clock)
-        # Nearly every call brings the same settings, and working them out again would be a tenth of its time.
-        latest = self._latest
-        if not (latest and latest.rule is rule and latest.selections == list(selections)):
-            steps = tuple((selection, rule.candidate_floor(selection.conf)) for selection in selections)
-            latest = self._latest = _Settings(rule, list(selections), rule.recipe(), steps)
-        return self._in_batches(self._fused, frames, latest.recipe, latest.steps, clock)
+        plan = self._latest
+        if not (plan and plan.rule is rule and plan.selections == selections and plan.capacity == self._capacity):
+            if not (isinstance(rule, Greedy) and is_fused(rule)):
+                return super().detect(frames, rule, selections, clock)
+            plan = self._latest = _Plan.of(rule, selections, self._capacity, self.engine.device)
+        return self._in_batches(self._fused, frames, plan, clock)
 
-    def _fused(
-        self, frames: list[Frame], model: Model, recipe: Recipe, steps: Steps, clock: Stopwatch
-    ) -> list[list[Detections]]:
-        capacity = self._capacity
-        tail = Suppression(model, recipe, steps, capacity, self.engine.device)
-        staged = self._timed_stage(frames, model, clock)
-        outputs = self._launch(staged, model, "network and suppress", (recipe, steps, capacity), tail, _to_host, clock)
+    def _fused(self, frames: list[Frame], model: Model, plan: _Plan, clock: Stopwatch) -> list[list[Detections]]:
+        staging = self._take_staging()
+        outputs = self._through_card(frames, model, plan.tail, staging.fetch, staging, clock)
         results: list[list[Detections]] = [[] for _ in frames]
-        for (selection, _), output in zip(steps, outputs, strict=True):
-            rows = output.numpy()
-            integers = rows.view(np.int32)
-            counts, have_nan = integers[:, 0, :2].T.tolist()
-            self._require_numbers(any(have_nan))
-            if limit := selection.loop_max_det:
-                counts = [min(count, limit) for count in counts]
-            if (most := max(counts)) > capacity:
-                # Shapes in a graph are fixed, so more results than fit mean a larger graph and a second pass.
-                self._capacity = 2 * most
-                return self._fused(frames, model, recipe, steps, clock)
-            class_ids = integers[:, 1 : 1 + most, 5] % len(selection.names)
-            for index, (count, placement) in enumerate(zip(counts, staged.placements, strict=True)):
-                kept = rows[index, 1 : 1 + count]
-                found = selection.report(kept[:, :4], kept[:, 4].copy(), class_ids[index, :count], placement)
-                results[index].append(found)
+        for number, selection in enumerate(plan.selections):
+            delivered = Delivered(outputs[number], selection.loop_max_det)
+            for image, result in enumerate(results):
+                count, has_nan = delivered.header(image)
+                self._require_numbers(has_nan)
+                if count > plan.capacity:
+                    # Shapes in a graph are fixed, so more results than fit mean a larger graph and a second pass.
+                    self._capacity = 2 * max(delivered.header(each)[0] for each in range(len(frames)))
+                    return self.detect(frames, plan.rule, plan.selections, clock)
+                result.append(selection.detections(*delivered.best(image, count)))
+        self._idle.append(staging)
         return results
 
-    def suppression(self, recipe: Recipe, steps: Steps, capacity: int) -> Tail:
+    def suppression(self, recipe: Recipe, steps: Steps, capacity: int) -> "Suppression":
         """What follows the network in the graph, at the model's own size."""
         return Suppression(self.model, recipe, steps, capacity, self.engine.device)
 
 
 @dataclass
 class Suppression:
-    """What follows the network in the graph. It is made for every batch, and called only when a graph is captured."""
+    """What follows the network in the graph. It holds tables that the graph reads."""
 
     model: Model
     recipe: Recipe
@@ -142,17 +169,12 @@ class Suppression:
     def _gatherers(self) -> list[Gatherer]:
         return [Gatherer(self.model.decoder, selection, floor, self.device) for selection, floor in self.steps]
 
-    def __call__(self, rows: Tensor) -> list[Tensor]:
+    def __call__(self, rows: Tensor, table: Tensor) -> list[Tensor]:
         outputs = []
         for gather, (selection, _) in zip(self._gatherers, self.steps, strict=True):
             pool, has_nan = gather(rows)
             limit = selection.loop_max_det
             room = min(limit or self.capacity, self.capacity)
             kept = suppress_pool(self.recipe, pool, selection.conf, limit, room)
-            kept.view(torch.int32)[:, 0, 1] = has_nan  # Beside the count, so that one copy brings all to the host.
-            outputs.append(kept)
+            outputs.append(deliver(kept, has_nan, table, len(selection.names)))
         return outputs
-
-
-def _to_host(tensor: Tensor) -> Tensor:
-    return tensor.to("cpu", non_blocking=True, copy=True)

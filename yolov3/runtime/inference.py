@@ -9,7 +9,7 @@ from yolov3.base import nvidia
 from yolov3.base.errors import Yolov3Error
 from yolov3.base.extras import is_installed
 from yolov3.base.threads import Background
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED, Stopwatch
 from yolov3.boxes.candidates import Candidates
 from yolov3.boxes.detections import Detections
 from yolov3.config import Config
@@ -92,10 +92,10 @@ class Inference:
         frames: list[Frame],
         selection: Selection | None = None,
         runner: Runner | None = None,
-        clock: Stopwatch | None = None,
+        clock: Stopwatch = UNTIMED,
     ) -> list[Detections]:
         """Each frame's detections, on the calling thread. On a card, each new selection captures a CUDA graph."""
-        results = self._detect(runner or self.runner, frames, [selection or self.selection], clock or Stopwatch())
+        results = self._detect(runner or self.runner, frames, [selection or self.selection], clock)
         return [found for (found,) in results]
 
     def answer(
@@ -103,10 +103,10 @@ class Inference:
         frames: list[Frame],
         queries: Sequence[Query],
         runner: Runner | None = None,
-        clock: Stopwatch | None = None,
+        clock: Stopwatch = UNTIMED,
     ) -> list[Detections]:
         """The same with a query for each frame. Queries may differ from call to call at no cost."""
-        runner, clock = runner or self.runner, clock or Stopwatch()
+        runner = runner or self.runner
         floor = min(rule.candidate_floor(selection.conf) for selection, rule in queries)
         candidates = self._candidates(runner, frames, floor, clock)
         with clock("suppress"):
@@ -153,9 +153,9 @@ class Inference:
             if not self._has_one_view:
                 check_compiles(rule, self.selection, runner.engine.device)
         if selections:
-            runner.rehearse(partial(self._detect, runner, selections=selections, clock=Stopwatch()), count)
+            runner.rehearse(partial(self._detect, runner, selections=selections, clock=UNTIMED), count)
         else:
-            runner.rehearse(partial(self._candidates, runner, floor=1.0, clock=Stopwatch()), count)
+            runner.rehearse(partial(self._candidates, runner, floor=1.0, clock=UNTIMED), count)
 
     def _detect(
         self, runner: Runner, frames: list[Frame], selections: Sequence[Selection], clock: Stopwatch

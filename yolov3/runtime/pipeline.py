@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from yolov3.base.errors import UnreadableSource
 from yolov3.base.threads import batched, parallel_map, read_ahead
 from yolov3.base.timing import Stopwatch
 from yolov3.config import Config
+from yolov3.media.byte_streams import WholeFile, small_file
 from yolov3.media.frame import Frame
 from yolov3.media.opening import open_source
 from yolov3.media.position import Position
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-PHOTOS_READ_AT_ONCE = 16
+PHOTOS_READ_AT_ONCE = 32
+SLOW_READING = 0.003
+"""Seconds. So many photos come from the system's cache in under half of it."""
 BATCH_PIXELS = 32 * 1920 * 1080
 """A batch is closed at this many source pixels, so that huge photos do not fill the memory."""
 MOST_NOTES = 5
@@ -42,7 +45,7 @@ class Opened(NamedTuple):
     feed: "Video | Live"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Result(Generic[T]):
     source: Source
     frame: Frame
@@ -74,20 +77,33 @@ class Reading:
     takes_live: bool = True
     may_interleave: bool = False
     """Whether the frames of several video files may come mixed. The files still begin in their order."""
-    before_opening: Callable[[Source], object] = lambda source: None
+    before_opening: Callable[[Source, WholeFile | None], object] = lambda source, file: None
     position: Callable[[Source], Position | None] = lambda source: None
     """Where an earlier run left a live source."""
     given_up: dict[Source, str] = field(default_factory=dict)
     """Sources of which no more is wanted, with the reason."""
     stop: threading.Event = field(default_factory=threading.Event)
+    _turn: threading.Lock = field(default_factory=threading.Lock)
     _noted: set[Source] = field(default_factory=set)
 
-    def open(self, source: Source, config: Config) -> "Outcome":
-        self.before_opening(source)
+    def open(self, source: Source, config: Config, file: WholeFile | None = None) -> "Outcome":
+        """Give the `file` if it has been read already."""
+        self.before_opening(source, file)
         try:
-            return open_source(source, config)
+            return open_source(source, config, file.data if file else b"")
         except UnreadableSource as error:
             return error
+
+    def open_photos(self, photos: list[Source], config: Config) -> "list[Outcome]":
+        """Threads that both make system calls hand Python's lock back and forth, which takes longer than reading a
+        cached file. So all are read before any is looked at, and readers take turns unless the disk is slow."""
+        has_turn = self._turn.acquire(timeout=SLOW_READING)
+        try:
+            files = [small_file(source.location) for source in photos]
+        finally:
+            if has_turn:
+                self._turn.release()
+        return list(map(self.open, photos, repeat(config), files))
 
     def items(self, source: Source, opened: "Outcome", config: Config, clock: Stopwatch, ahead: int) -> Generator[Item]:
         """All that one source gives. A video is decoded `ahead` frames in advance."""
@@ -153,20 +169,23 @@ class Pipeline(Generic[T]):
             yield from self.reading.passed_on(events)
 
     def run_on(self, sources: Iterable[Source], open_one: Callable[[Source], "Outcome | None"]) -> Generator[Event[T]]:
-        """`open_one` returns None for a source that is handled elsewhere. The events must be `passed_on`."""
+        """`open_one` opens all but the image files, and returns None for a source that is handled elsewhere. The events
+        must be `passed_on`."""
         with closing(self._items(sources, open_one)) as items:
             yield from self._infer(items)
 
     def _items(self, sources: Iterable[Source], open_one: Callable[[Source], "Outcome | None"]) -> Generator[Item]:
-        def open_some(some: list[Source]) -> "list[tuple[Source, Outcome | None]]":
+        def open_some(part: tuple[bool, list[Source]]) -> "Iterable[tuple[Source, Outcome | None]]":
+            are_photos, some = part
             with self.clock("read"):
-                return [(source, open_one(source)) for source in some]
+                outcomes = self.reading.open_photos(some, self.config) if are_photos else list(map(open_one, some))
+            return zip(some, outcomes, strict=True)
 
         # Handing each photo to a thread by itself would cost more than a GPU's work on it.
         at_once = min(self.runner.batch, PHOTOS_READ_AT_ONCE)
-        groups = groupby(sources, lambda source: at_once > 1 and source.is_image and source.is_file)
-        parts = (part for are_photos, group in groups for part in batched(group, at_once if are_photos else 1))
-        with closing(parallel_map(open_some, parts, 2, 4)) as all_opened:
+        groups = groupby(sources, lambda source: source.is_image and source.is_file)
+        parts = ((photos, some) for photos, group in groups for some in batched(group, at_once if photos else 1))
+        with closing(parallel_map(open_some, parts, 2, 2)) as all_opened:
             for source, opened in chain.from_iterable(all_opened):
                 if opened is not None:
                     yield from self.reading.items(source, opened, self.config, self.clock, self.runner.batch + 2)

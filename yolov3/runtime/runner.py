@@ -4,12 +4,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Concatenate, Literal, ParamSpec, TypeVar
+from typing import Literal, TypeVar, TypeVarTuple
 
 import numpy as np
 
 from yolov3.base.errors import OutOfMemory, Yolov3Error
-from yolov3.base.timing import Stopwatch
+from yolov3.base.hardware import is_out_of_memory
+from yolov3.base.timing import UNTIMED, Stopwatch
 from yolov3.boxes.candidates import Candidates
 from yolov3.boxes.detections import Detections
 from yolov3.engines.base import Engine
@@ -23,7 +24,7 @@ from yolov3.suppress import Suppressor
 from yolov3.suppress.greedy import is_fused
 
 log = logging.getLogger(__name__)
-P = ParamSpec("P")
+More = TypeVarTuple("More")
 T = TypeVar("T")
 
 GPU_BATCH_PIXELS = 32 * 416 * 416
@@ -117,7 +118,7 @@ class Runner:
 
     def rows(self, frames: list[Frame]) -> list[np.ndarray]:
         """For each frame, the network's output as it is, undecoded."""
-        return [rows for rows, _ in self._in_batches(self._rows, frames, None, Stopwatch())]
+        return [rows for rows, _ in self._in_batches(self._rows, frames, None, UNTIMED)]
 
     def _candidates(self, frames: list[Frame], model: Model, floor: float, clock: Stopwatch) -> list[Candidates]:
         picked = self._rows(frames, model, model.decoder.objectness_floor(floor), clock)
@@ -128,7 +129,7 @@ class Runner:
             ]
 
     def _raw(self, frames: list[Frame], model: Model) -> list[np.ndarray]:
-        tables = [model.decoder(rows, anchors) for rows, anchors in self._rows(frames, model, None, Stopwatch())]
+        tables = [model.decoder(rows, anchors) for rows, anchors in self._rows(frames, model, None, UNTIMED)]
         for frame, table in zip(frames, tables, strict=True):
             table[:, :4] = place(frame, model).to_source(table[:, :4])
         return tables
@@ -152,41 +153,38 @@ class Runner:
             raise Yolov3Error(f"the network's output holds NaN: its values overflow {self.engine.precision}{advice}")
 
     def _in_batches(
-        self,
-        step: Callable[Concatenate[list[Frame], Model, P], list[T]],
-        frames: list[Frame],
-        *arguments: P.args,
-        **keywords: P.kwargs,
+        self, step: Callable[[list[Frame], Model, *More], list[T]], frames: list[Frame], *arguments: *More
     ) -> list[T]:
         """Applies `step` to batches of frames that share an input size. The results are in the order of `frames`."""
         if self.model.resize != "fit":
-            return self._at_one_size(step, frames, self.model, *arguments, **keywords)
+            return self._at_one_size(step, frames, self.model, arguments)
         positions_by_size = defaultdict(list)
         for position, frame in enumerate(frames):
             positions_by_size[input_size(frame, self.model)].append(position)
         results: dict[int, T] = {}
         for size, positions in positions_by_size.items():
             alike = [frames[position] for position in positions]
-            done = self._at_one_size(step, alike, self.model.sized(size), *arguments, **keywords)
+            done = self._at_one_size(step, alike, self.model.sized(size), arguments)
             results.update(zip(positions, done, strict=True))
         return [results[position] for position in range(len(frames))]
 
     def _at_one_size(
         self,
-        step: Callable[Concatenate[list[Frame], Model, P], list[T]],
+        step: Callable[[list[Frame], Model, *More], list[T]],
         frames: list[Frame],
         model: Model,
-        *arguments: P.args,
-        **keywords: P.kwargs,
+        arguments: tuple[*More],
     ) -> list[T]:
         """Applies `step` to one batch at a time, and makes the batch smaller when memory runs out."""
         results: list[T] = []
-        while batch := frames[len(results) : len(results) + self.batch]:
+        while (done := len(results)) < len(frames):
             size = self.batch
             try:
-                results += step(batch, model, *arguments, **keywords)
+                results += step(frames[done : done + size], model, *arguments)
                 continue
-            except MemoryError:
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 if size == 1 or not self._is_batch_automatic:
                     advice = "a smaller size" if size == 1 else "a smaller batch, or leave it automatic"
                     raise OutOfMemory(f"out of memory on {self.engine.device} at batch {size}; try {advice}") from None

@@ -36,7 +36,13 @@ SOURCES = {
     "numba": ("engines/numba/*.py",),
     "openvino": ("engines/openvino/*.py", "engines/onnx/*.py"),
 }
-FUSED_SOURCES = ("media/gpu_resize.py", "runtime/gather.py", "runtime/replay.py", "suppress/*kernels.py")
+FUSED_SOURCES = (
+    "media/gpu_resize.py",
+    "runtime/gather.py",
+    "runtime/deliver.py",
+    "runtime/replay.py",
+    "suppress/*kernels.py",
+)
 
 
 class CheckFailed(Yolov3Error):

@@ -5,17 +5,16 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from yolov3.base import hardware
 from yolov3.base.errors import UnreadableSource
-from yolov3.base.hardware import device_memory, on_device
 from yolov3.base.threads import usable_cores
-from yolov3.base.timing import Stopwatch
-from yolov3.boxes.placement import Placement
+from yolov3.base.timing import UNTIMED, Stopwatch
 from yolov3.engines.base import Engine
 from yolov3.media.frame import Frame
 from yolov3.media.resize import network_input
@@ -24,17 +23,25 @@ from yolov3.runtime import replay
 from yolov3.runtime.replay import Replay, Replays
 from yolov3.runtime.runner import Runner, blank_frame
 
-Tail = Callable[[Tensor], list[Tensor]]
+T = TypeVar("T")
 
 
-class Staged(NamedTuple):
-    """A batch that is on its way to the device."""
+class Tail(NamedTuple):
+    """What follows the network in a graph."""
 
-    input: Tensor
-    """What is copied into a graph's input."""
-    placements: Sequence[Placement] = ()
-    held: object = None
-    """Whatever `input` points to."""
+    stage: str
+    """Under which the graph's time is counted."""
+    key: Hashable
+    """Equal for tails that may share a graph."""
+    build: Callable[[Model], Callable[[Tensor, Tensor], list[Tensor]]]
+    """Makes a function of the network's rows and the graph's input."""
+
+
+NETWORK_ALONE = Tail("network", None, lambda model: lambda rows, input: [rows])
+
+
+class _ThisThread(threading.local):
+    is_rehearsing = False
 
 
 class TensorRunner(Runner):
@@ -45,7 +52,7 @@ class TensorRunner(Runner):
         self._lock = threading.Lock()
         self._last_batch: Any = None
         self._replays: Replays[list[Tensor]] = Replays()
-        self._this_thread = threading.local()
+        self._this_thread = _ThisThread()
         self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="yolov3")
 
     def _where_suppression_runs(self) -> str:
@@ -58,7 +65,7 @@ class TensorRunner(Runner):
             try:
                 work([blank_frame()] * count)
             finally:
-                del self._this_thread.is_rehearsing
+                self._this_thread.is_rehearsing = False
 
     def decode_files(self, frames: Sequence[Frame]) -> None:
         """On all the cores: the few threads that keep batches under way could not feed a GPU."""
@@ -66,17 +73,17 @@ class TensorRunner(Runner):
         if len(waiting) > 1:
             list(self._decoders.map(_decode, waiting))
 
-    def _stage(self, frames: list[Frame], model: Model) -> Staged:
+    def _upload(self, frames: list[Frame], model: Model) -> Tensor:
         """The host's part of the input. Its floats are converted on the device, which is far quicker."""
         device = self.engine.device
-        with device_memory(device):
+        with hardware.on_device(device):
             for frame in frames:
                 if frame.tensor is not None:
                     _decode(frame)
         images = torch.from_numpy(network_input(frames, model))
-        with device_memory(device):
+        with hardware.on_device(device):
             is_cuda = device.startswith("cuda")
-            return Staged((images.pin_memory() if is_cuda else images).to(device, non_blocking=is_cuda))
+            return (images.pin_memory() if is_cuda else images).to(device, non_blocking=is_cuda)
 
     def _graph_input(self, size: int, model: Model) -> Tensor:
         shape = (size, model.size[1], model.size[0], model.channels)
@@ -89,9 +96,8 @@ class TensorRunner(Runner):
     def _rows(
         self, frames: list[Frame], model: Model, bound: float | None, clock: Stopwatch
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        staged = self._timed_stage(frames, model, clock)
-        (outputs,) = self._launch(staged, model, "network", None, lambda rows: [rows], torch.clone, clock)
-        with device_memory(self.engine.device):
+        outputs = self._all_rows(frames, model, clock)
+        with hardware.on_device(self.engine.device):
             objectness = outputs[..., 4].float()
             self._require_numbers(objectness.isnan().any())
             picked = torch.nonzero(torch.ones_like(objectness) if bound is None else objectness > bound)
@@ -100,36 +106,35 @@ class TensorRunner(Runner):
         cuts = np.searchsorted(images, np.arange(1, len(frames)))
         return list(zip(np.split(rows, cuts), np.split(anchors, cuts), strict=True))
 
-    def _timed_stage(self, frames: list[Frame], model: Model, clock: Stopwatch) -> Staged:
-        began = time.perf_counter()
-        staged = self._stage(frames, model)
-        clock.add("resize", time.perf_counter() - began)
-        return staged
+    def _all_rows(self, frames: list[Frame], model: Model, clock: Stopwatch) -> Tensor:
+        """The network's output, on the device."""
+        with clock("resize"):
+            images = self._upload(frames, model)
+        with hardware.on_device(self.engine.device):
+            return self._launch(images, len(frames), model, NETWORK_ALONE, clone_each, clock)[0]
 
     def _launch(
-        self,
-        staged: Staged,
-        model: Model,
-        stage: str,
-        key: Hashable,
-        tail: Tail,
-        copy: Callable[[Tensor], Tensor],
-        clock: Stopwatch,
-    ) -> list[Tensor]:
-        """Copies of what `tail`, which `key` identifies, makes of the network's rows for a batch."""
-        count = staged.input.shape[0]
-        with device_memory(self.engine.device), self._lock:
+        self, input: Tensor, count: int, model: Model, tail: Tail, copy: Callable[[list[Tensor]], T], clock: Stopwatch
+    ) -> T:
+        """Runs a batch of `count` frames to its end, and returns the `copy` of what `tail` makes of the network's rows.
+
+        The caller must be `on_device`.
+        """
+        is_timed, start = clock is not UNTIMED, None
+        with self._lock:
             if self._last_batch:
                 self._last_batch.wait()  # It may have been on another thread's stream.
-            graph = self._replay(count, model, key, tail)
-            is_full = count == graph.input.shape[0]
-            (graph.input if is_full else graph.input.zero_()[:count]).copy_(staged.input, non_blocking=True)
-            start, began = self._event(), time.perf_counter()
-            outputs = [copy(output if is_full else output[:count]) for output in graph()]
+            graph = self._replay(count, model, tail)
+            is_full = count == graph.size
+            (graph.input if is_full else graph.input.zero_()[:count]).copy_(input, non_blocking=True)
+            if is_timed:
+                start, began = self._event(), time.perf_counter()
+            outputs = copy(graph() if is_full else [output[:count] for output in graph()])
             self._last_batch = end = self._event()
         if end:
             end.synchronize()
-        clock.add(stage, start.elapsed_time(end) / 1000 if end else time.perf_counter() - began)
+        if is_timed:
+            clock.add(tail.stage, start.elapsed_time(end) / 1000 if start else time.perf_counter() - began)
         return outputs
 
     def _event(self) -> Any:
@@ -139,31 +144,35 @@ class TensorRunner(Runner):
         event.record()
         return event
 
-    def _replay(self, count: int, model: Model, key: Hashable, tail: Tail) -> Replay[list[Tensor]]:
+    def _replay(self, count: int, model: Model, tail: Tail) -> Replay[list[Tensor]]:
         """On a card, batches are padded to a power of two."""
-        work = key, model.size
+        work = tail.key, model.size
         size = max(min(1 << (count - 1).bit_length(), self.batch), count) if self._on_card else count
-        may_borrow = self._on_card and not hasattr(self._this_thread, "is_rehearsing")
+        may_borrow = self._on_card and not self._this_thread.is_rehearsing
         if found := self._replays.find(work, size, may_borrow):
             return found
         if self._last_batch:
             self._last_batch.synchronize()
-        network = self._network(model)
+        network, after = self._network(model), tail.build(model)
         # Ordinary tensors even under the caller's inference mode, since later calls write to them.
         with torch.inference_mode(False):
             input = self._graph_input(size, model)
-            return self._replays.create(work, lambda batch: tail(network(batch)), input, self.engine.capturable)
+            return self._replays.create(work, lambda batch: after(network(batch), batch), input, self.engine.capturable)
 
     def _lower_batch(self, size: int) -> None:
         super()._lower_batch(size)
         self.forget_graphs()
 
     def forget_graphs(self) -> None:
-        with on_device(self.engine.device), self._lock:
+        with hardware.on_device(self.engine.device), self._lock:
             if self._last_batch:
                 self._last_batch.synchronize()
             self._replays = Replays()
             (torch.mps if self.engine.device == "mps" else torch.cuda).empty_cache()
+
+
+def clone_each(outputs: list[Tensor]) -> list[Tensor]:
+    return [output.clone() for output in outputs]
 
 
 def _decode(frame: Frame) -> None:

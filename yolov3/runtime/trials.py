@@ -9,7 +9,7 @@ import numpy as np
 
 from yolov3.base.errors import OutOfMemory, Yolov3Error
 from yolov3.base.hardware import summary
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.boxes.detections import Detections
 from yolov3.config import Config
 from yolov3.engines.calibration import Calibration
@@ -134,8 +134,8 @@ class _Trials:
         selection = Selection.of(self.config.changed(conf=conf, classes=None, max_det=DETECTIONS), self.model.names)
         pairs = []
         for frames in map(self._frames, self.batches):
-            candidates = self.runner.candidates(frames, self.rule.candidate_floor(conf), Stopwatch())
-            fused = self.runner.detect(frames, self.rule, [selection], Stopwatch())
+            candidates = self.runner.candidates(frames, self.rule.candidate_floor(conf), UNTIMED)
+            fused = self.runner.detect(frames, self.rule, [selection], UNTIMED)
             for (found,), each in zip(fused, candidates, strict=True):
                 expected = select(each, self.rule, selection, "cpu")
                 pairs.append((_shared(found, expected), max(len(found), len(expected))))

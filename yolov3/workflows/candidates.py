@@ -14,7 +14,7 @@ import numpy as np
 from yolov3.base.cache import cached_file, code_digest, digest, stamp
 from yolov3.base.hardware import device_name
 from yolov3.base.threads import usable_cores
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.boxes.candidates import Candidates
 from yolov3.boxes.placement import Placement
 from yolov3.config import Config
@@ -154,7 +154,7 @@ def _run(model: Model, config: Config, sources: list[Source], floor: float, moni
     found: list[Candidates] = []
     problems = []
     start = time.perf_counter()
-    events = inference.candidates_of_each(sources, floor, Stopwatch())
+    events = inference.candidates_of_each(sources, floor, UNTIMED)
     with monitor.frames(sources) as observe, closing(events):
         for event in events:
             if isinstance(event, Result):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from yolov3.analytics.stages import follow_sources, stage_selection
 from yolov3.base.errors import Interrupted, UnreadableSource, Yolov3Error, listing
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.config import Config
 from yolov3.jobs.detect import Detect, blurred_classes
 from yolov3.jobs.execution import Execution, RunOptions
@@ -72,7 +72,7 @@ def detect_lines(
     monitor.note(*inference.announcement(), *notes)
     inference.warm_up([stage_selection(inference)], sources)
     problems, has_frames = [], False
-    events = follow_sources(inference, sources, Stopwatch())
+    events = follow_sources(inference, sources, UNTIMED)
     with monitor.frames(sources, config.every) as show_progress, closing(events):
         watchers: list[Observer] = [show_progress, partial(_warn_of_losses, len(sources)), *observers]
         for event in events:

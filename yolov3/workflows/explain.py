@@ -9,7 +9,7 @@ import numpy as np
 
 from yolov3.base.errors import UnreadableSource, Yolov3Error
 from yolov3.base.files import write_json, write_whole
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.boxes.candidates import Candidates
 from yolov3.boxes.detections import Detections
 from yolov3.jobs.folder import Written, check_out, make_out
@@ -49,7 +49,7 @@ def explain(
         for label, config in zip(numbered(labels), configs, strict=True)
     }
     floor = min(rule.candidate_floor(selection.conf) for rule, selection in rules.values())
-    event, *_ = inference.candidates_of_each(sources, floor, Stopwatch())
+    event, *_ = inference.candidates_of_each(sources, floor, UNTIMED)
     if isinstance(event, Finished):
         raise UnreadableSource(f"{event.source.name}: {event.problem}")
     assert isinstance(event, Result)

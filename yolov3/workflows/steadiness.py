@@ -8,7 +8,7 @@ import numpy as np
 
 from yolov3.analytics.tracker import Tracker
 from yolov3.base.errors import UnreadableSource, Yolov3Error
-from yolov3.base.timing import Stopwatch
+from yolov3.base.timing import UNTIMED
 from yolov3.boxes.detections import Detections
 from yolov3.boxes.followed import NO_TRACK
 from yolov3.jobs.monitor import Monitor
@@ -75,7 +75,7 @@ def compare_steadiness(contestants: Sequence[Contestant], sources: list[Source],
         rules = [(config.suppressor, Selection.of(config, model.names)) for _, config in members]
         floor = min(rule.candidate_floor(selection.conf) for rule, selection in rules)
         measures = [{smooth: Steadiness() for smooth in (False, True)} for _ in members]
-        events = inference.candidates_of_each(sources, floor, Stopwatch())
+        events = inference.candidates_of_each(sources, floor, UNTIMED)
         with monitor.frames(sources, inference.config.every) as observe, closing(events):
             for event in events:
                 if isinstance(event, Opened):
