@@ -4,14 +4,17 @@ import errno
 import os
 import random
 import shutil
+import zlib
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 from helpers import decoded, records, save, spotted, write_video
 
 from yolov3.jobs import journal, ledger, writer
+from yolov3.media.byte_streams import small_file
+from yolov3.media.sources import Source
 from yolov3.runtime import together
 
 
@@ -164,3 +167,19 @@ def test_a_full_disk_leaves_the_finished_lines_in_place(resume, monkeypatch, mod
         patch.setattr(module, name, full)
         assert resume().status == 3 and records("out") == before
     assert resume().status == 0 and records("out")[:-1] == before
+
+
+@pytest.mark.parametrize("size", [1, 8192, 8193, 50_001])
+def test_a_file_is_noticed_alike_whether_or_not_it_has_been_read(size):
+    """Stored ledgers hold these values."""
+    Path("a.jpg").write_bytes(data := random.Random(size).randbytes(size))
+    last, expected = max(size - 8192, 0), 1
+    for start in (0, last // 2, last):
+        expected = zlib.crc32(data[start : start + 8192], expected)
+    source = Source("a.jpg", "a")
+    with closing(ledger.Part(Path("records"), Path("ledger"))) as part:
+        for file in (None, small_file("a.jpg")):
+            part.notice(source, file)
+            entry = part.blank_entry(source)
+            assert (entry.stamp, entry.fingerprint) == (f"{size}:{os.stat('a.jpg').st_mtime_ns}", expected)
+    assert file.data == data

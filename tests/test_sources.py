@@ -10,6 +10,9 @@ import av
 import pytest
 from helpers import cell_box, decoded, moving_spot, records, save, spotted, write_video
 
+from yolov3 import Detector
+from yolov3.runtime import pipeline
+
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 
 
@@ -154,3 +157,27 @@ def test_a_video_and_a_folder_of_its_frames_keep_their_labels_apart(detect):
     write_video("in/a.mp4", moving_spot(2))
     detect("in")
     assert Path("out/labels/a/000001.txt").read_text() == "" and Path("out/labels/a-2/000001.txt").read_text()
+
+
+@posix
+def test_a_pipe_with_a_photos_name_is_read_once(detect):
+    data = save(spotted(), "a.png").read_bytes()
+    os.mkfifo("pipe.png")
+    threading.Thread(target=Path("pipe.png").write_bytes, args=[data], daemon=True).start()
+    assert len(detect("pipe.png")[0]) == 1
+
+
+def test_a_photo_that_comes_in_pieces_is_read_whole(spotter, monkeypatch):
+    """As from some network file systems."""
+    save(spotted(), "a.png")
+    detector, read = Detector(spotter), os.read
+    monkeypatch.setattr(os, "read", lambda file, count: read(file, min(count, 100)))
+    ((frame, _),) = detector.stream("a.png")
+    assert (frame.image == spotted()).all()
+
+
+def test_a_stalled_disk_does_not_hold_up_the_other_reader(spotter, monkeypatch):
+    paths = [save(spotted(), f"{name}.png") for name in "ab"]
+    both_reading, small_file = threading.Barrier(2, timeout=60), pipeline.small_file
+    monkeypatch.setattr(pipeline, "small_file", lambda path: (both_reading.wait(), small_file(path))[1])
+    assert [len(found) for _, found in Detector(spotter, device="cpu").stream(paths)] == [1, 1]

@@ -19,19 +19,12 @@ class Registered(NamedTuple):
     """For each kind of device that it runs on. The first is its default there."""
     obstacle: Callable[[str], str | None]
     """Why it cannot run on a device of this machine, and what to do about it."""
-
-
-ENGINES: dict[str, Registered] = {}
-
-
-def register(
-    name: str, obstacle: Callable[[str], str | None] = lambda device: None, **precisions: tuple[str, ...]
-) -> Callable[[Factory], Factory]:
-    def add(create: Factory) -> Factory:
-        ENGINES[name] = Registered(create, precisions, obstacle)
-        return create
-
-    return add
+    libraries: tuple[str, ...]
+    """Those that it has imported by the time of its self-check, which is repeated when their versions change."""
+    sources: tuple[str, ...]
+    """The same for our own files, as patterns below the package."""
+    is_compiled: bool = False
+    """Whether its code is made on the user's machine, and so must pass the self-check even on a CPU."""
 
 
 def _missing(module: str) -> str | None:
@@ -54,7 +47,6 @@ def _without_avx2(device: str) -> str | None:
     return None if cpu.has_avx2() else "it needs an x86-64 CPU with AVX2"
 
 
-@register("triton", _without_triton, cuda=("fp16", "bf16", "fp32", "fp8"), cpu=("fp32", "fp16", "bf16", "fp8"))
 def _triton(model: Model, device: str, precision: str, calibration: Calibration | None) -> Engine:
     """On a CPU it runs only in Triton's interpreter, for tests."""
     from yolov3.engines.triton.engine import TritonEngine
@@ -62,31 +54,67 @@ def _triton(model: Model, device: str, precision: str, calibration: Calibration 
     return TritonEngine(model, device, precision, calibration)
 
 
-@register("numba", _without_avx2, cpu=("int16",))
 def _numba(model: Model, device: str, precision: str, calibration: Calibration | None) -> Engine:
     from yolov3.engines.numba.engine import NumbaEngine
 
     return NumbaEngine(model)
 
 
-@register(
-    "torch", _without_torch, cuda=("fp16", "bf16", "fp32"), mps=("fp16", "bf16", "fp32"), cpu=("fp32", "fp16", "bf16")
-)
 def _torch(model: Model, device: str, precision: str, calibration: Calibration | None) -> Engine:
     from yolov3.engines.torch_engine import TorchEngine
 
     return TorchEngine(model, device, precision)
 
 
-@register("onnx", cpu=("fp32", "int8"), cuda=("fp16", "fp32"))
 def _onnx(model: Model, device: str, precision: str, calibration: Calibration | None) -> Engine:
     from yolov3.engines.onnx.engine import OnnxEngine
 
     return OnnxEngine(model, device, precision, calibration)
 
 
-@register("openvino", lambda device: _missing("openvino"), cpu=("fp32", "bf16", "fp16"))
 def _openvino(model: Model, device: str, precision: str, calibration: Calibration | None) -> Engine:
     from yolov3.engines.openvino.engine import OpenVinoEngine
 
     return OpenVinoEngine(model, precision)
+
+
+ENGINES = {
+    "triton": Registered(
+        _triton,
+        {"cuda": ("fp16", "bf16", "fp32", "fp8"), "cpu": ("fp32", "fp16", "bf16", "fp8")},
+        _without_triton,
+        libraries=("torch", "triton"),
+        sources=("engines/triton/*.py", "model/network.py"),
+        is_compiled=True,
+    ),
+    "numba": Registered(
+        _numba,
+        {"cpu": ("int16",)},
+        _without_avx2,
+        libraries=("numba", "llvmlite"),
+        sources=("engines/numba/*.py",),
+        is_compiled=True,
+    ),
+    "torch": Registered(
+        _torch,
+        {"cuda": ("fp16", "bf16", "fp32"), "mps": ("fp16", "bf16", "fp32"), "cpu": ("fp32", "fp16", "bf16")},
+        _without_torch,
+        libraries=("torch",),
+        sources=("engines/torch_engine.py", "model/network.py"),
+    ),
+    "onnx": Registered(
+        _onnx,
+        {"cpu": ("fp32", "int8"), "cuda": ("fp16", "fp32")},
+        lambda device: None,
+        libraries=("torch", "onnxruntime"),
+        sources=("engines/onnx/*.py",),
+    ),
+    "openvino": Registered(
+        _openvino,
+        {"cpu": ("fp32", "bf16", "fp16")},
+        lambda device: _missing("openvino"),
+        libraries=("openvino",),
+        sources=("engines/openvino/*.py", "engines/onnx/*.py"),
+        is_compiled=True,
+    ),
+}

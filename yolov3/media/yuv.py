@@ -53,7 +53,7 @@ class VideoFrame(Frame):
         return self.orientation.apply(rgb)
 
 
-def blank_frame() -> VideoFrame:
+def blank_video_frame() -> VideoFrame:
     picture = av.VideoFrame.from_ndarray(np.full((96, 72), 128, np.uint8), "yuv420p")
     return VideoFrame(picture, Orientation(), 1.0, 0, 0.0)
 

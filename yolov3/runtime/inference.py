@@ -16,7 +16,6 @@ from yolov3.config import Config
 from yolov3.config.arguments import CallArguments
 from yolov3.engines.base import Engine
 from yolov3.media.frame import Frame
-from yolov3.media.resize import network_input
 from yolov3.media.sources import Source
 from yolov3.model.kinds import Model
 from yolov3.model.loading import load_model
@@ -137,10 +136,6 @@ class Inference:
         many = len(sources) > self.runner.batch or (sources[0].is_file and not sources[0].is_image)
         runner = self.runner.for_throughput[0] if many else self.runner
         runner.expect(sources)
-        if not all(source.is_image for source in sources):
-            from yolov3.media.yuv import blank_frame
-
-            network_input([blank_frame()], self.model)  # Video is resized by code of its own.
         self.prepare(runner, selections, runner.batch if many or self.config.tile else len(sources))
 
     def prepare(self, runner: Runner, selections: Sequence[Selection], count: int) -> None:

@@ -95,7 +95,11 @@ class Runner:
         """Frees the device memory that earlier batches have left in use."""
 
     def expect(self, sources: Sequence[Source]) -> None:
-        """Starts whatever `decode_files` will need for these."""
+        """Starts or compiles what only some kinds of source need."""
+        if not all(source.is_image for source in sources):
+            from yolov3.media.yuv import blank_video_frame
+
+            network_input([blank_video_frame()], self.model)
 
     def decode_files(self, frames: Sequence[Frame]) -> None:
         """Decodes those image files that the device can."""

@@ -14,28 +14,13 @@ from yolov3.base.errors import Yolov3Error
 from yolov3.config import Config
 from yolov3.engines import Choice
 from yolov3.engines.numba import cpu
+from yolov3.engines.registry import ENGINES
 from yolov3.formula import fingerprint
 from yolov3.runtime.runner import Runner
 from yolov3.suppress import Greedy, create, named
 
 log = logging.getLogger(__name__)
 
-COMPILED_ENGINES = ("triton", "numba", "openvino")
-LIBRARIES = {
-    "triton": ("torch", "triton"),
-    "torch": ("torch",),
-    "onnx": ("torch", "onnxruntime"),
-    "numba": ("numba", "llvmlite"),
-    "openvino": ("openvino",),
-}
-"""What each engine has imported by the time that it is checked."""
-SOURCES = {
-    "triton": ("engines/triton/*.py", "model/network.py"),
-    "torch": ("engines/torch_engine.py", "model/network.py"),
-    "onnx": ("engines/onnx/*.py",),
-    "numba": ("engines/numba/*.py",),
-    "openvino": ("engines/openvino/*.py", "engines/onnx/*.py"),
-}
 FUSED_SOURCES = (
     "media/gpu_resize.py",
     "runtime/gather.py",
@@ -61,7 +46,7 @@ class CheckFailed(Yolov3Error):
 def checked(runner: Runner, config: Config) -> Runner:
     """`runner`, once it has passed the trials, now or in an earlier run. A failure is never remembered."""
     engine = runner.engine
-    if engine.name not in COMPILED_ENGINES and engine.device == "cpu" and not runner.is_fused:
+    if not ENGINES[engine.name].is_compiled and engine.device == "cpu" and not runner.is_fused:
         return runner
     if os.path.exists(record := cache_dir() / "checks" / _key(runner, config)):
         return runner
@@ -87,7 +72,7 @@ def rule_to_check(config: Config) -> Greedy:
 
 def _key(runner: Runner, config: Config) -> str:
     engine, model = runner.engine, runner.model
-    libraries, sources, kernels = LIBRARIES[engine.name], SOURCES[engine.name], None
+    libraries, sources, kernels = ENGINES[engine.name].libraries, ENGINES[engine.name].sources, None
     if runner.is_fused:
         recipe = rule_to_check(config).recipe()
         libraries, sources = (*libraries, "triton"), (*sources, *FUSED_SOURCES)

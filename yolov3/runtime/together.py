@@ -85,13 +85,13 @@ class _Run:
             self._closing.close()
 
     def _start_batcher(self) -> None:
-        from yolov3.media.yuv import blank_frame
+        from yolov3.media.yuv import blank_video_frame
 
         if not self._batcher:
             # Each lane bounds what it submits.
             self._batcher = Batcher(self._inference, 2**31, self._selection, self._clock)
             self._batcher.warm_up()
-            self._inference.detect([blank_frame()], self._selection)  # Video is resized by code of its own.
+            self._inference.detect([blank_video_frame()], self._selection)  # No camera should wait for a first pass.
 
     def _in_order(self, sources: Sequence[Source]) -> Events:
         def work(runner: Runner, frames: list[Frame]) -> list[Detections]:
