@@ -306,3 +306,8 @@ def test_mistakes_in_making_things_are_errors_of_ours(spotter):
         with pytest.raises(Yolov3Error, match=message):
             mistake()
     assert len(Detector(spotter, classes=[np.int64(0)])(spotted())) == 1
+
+
+def test_an_array_past_the_limit_is_refused_before_it_is_copied(spotter):
+    with pytest.raises(Yolov3Error, match="passes the limit"):
+        Detector(spotter)(np.broadcast_to(np.uint8(0), (10**7, 10**7, 3)))

@@ -25,6 +25,7 @@ from yolov3.engines.triton.engine import TritonEngine
 from yolov3.media import gpu_jpeg, gpu_resize
 from yolov3.media.images import EncodedImage, open_image
 from yolov3.media.sources import find_sources
+from yolov3.media.staging import Staging
 from yolov3.runtime import replay
 
 pytestmark = pytest.mark.skipif(hardware.cards_by_driver() > 0, reason="test_gpu.py does this on the card itself")
@@ -79,6 +80,20 @@ def test_buffers_are_used_again_only_after_a_batch_has_ended_well(make, card, mo
         check(detector, 1)
     check(detector, 1, first=5)
     assert used[0] is used[1] is not used[2]
+
+
+def test_one_pictures_buffer_is_kept_however_large_the_batch(make, monkeypatch):
+    staged, buffer = [], Staging.buffer
+
+    def watched(staging, use, shape, dtype):
+        tensor, array = buffer(staging, use, shape, dtype)
+        staged.extend([weakref.ref(array)] * (dtype == torch.uint8))
+        return tensor, array
+
+    detector = make("triton", batch=4)
+    monkeypatch.setattr(Staging, "buffer", watched)
+    check(detector, 4)
+    assert [each() is not None for each in staged] == [True, False, False, False]
 
 
 def test_a_short_batch_borrows_a_graph_until_it_recurs(make, card):

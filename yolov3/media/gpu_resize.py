@@ -33,7 +33,8 @@ def stage(frames: Sequence[Frame], model: Model, staging: Staging) -> tuple[Tens
     table, words = staging.buffer("table", (len(frames), ENTRY_WORDS.value), torch.int64)
     pictures = []
     for number, frame in enumerate(frames):
-        pixels, second, third, is_deep, down, across, matrix = _upload(frame, number, staging)
+        use = None if number else "picture"  # To keep one for each place would in time hold as many huge photos.
+        pixels, second, third, is_deep, down, across, matrix = _upload(frame, use, staging)
         _, _, left, top, width, height = resize.place(frame, model)
         first = pixels.data_ptr()
         planes = first, first + second, first + third, is_deep
@@ -42,7 +43,7 @@ def stage(frames: Sequence[Frame], model: Model, staging: Staging) -> tuple[Tens
     return table, pictures
 
 
-def _upload(frame: Frame, number: int, staging: Staging) -> tuple[Tensor, int, int, bool, Way, Way, list[float]]:
+def _upload(frame: Frame, use: str | None, staging: Staging) -> tuple[Tensor, int, int, bool, Way, Way, list[float]]:
     """The pixels on the device, where their second and third planes start in bytes, and the rest of their `ENTRY`."""
     device = staging.device
     if frame.tensor is not None:
@@ -50,13 +51,13 @@ def _upload(frame: Frame, number: int, staging: Staging) -> tuple[Tensor, int, i
         plane, line, step = pixels.stride()
     elif video := resize.video_planes(frame):
         luma, chroma, _ = video.arrays
-        staged, array = staging.buffer(number, (luma.nbytes + 2 * chroma.nbytes,), torch.uint8)
+        staged, array = staging.buffer(use, (luma.nbytes + 2 * chroma.nbytes,), torch.uint8)
         np.concatenate(video.arrays, out=array.view(luma.dtype))
         pixels, matrix = staged.to(device, non_blocking=True), video.matrix.ravel().tolist()
         return pixels, luma.nbytes, luma.nbytes + chroma.nbytes, video.bits > 8, video.down, video.across, matrix
     else:
         image = frame.image
-        staged, array = staging.buffer(number, image.shape, torch.uint8)
+        staged, array = staging.buffer(use, image.shape, torch.uint8)
         array[...] = image
         pixels, plane, line, step = staged.to(device, non_blocking=True), 1, 3 * frame.width, 3
     down, across = (frame.height, line, line, False, False), (frame.width, step, step, False, False)

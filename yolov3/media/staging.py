@@ -15,14 +15,16 @@ class Staging:
         self.device = torch.device(device)
         self._buffers: dict[Hashable, tuple[Tensor, np.ndarray]] = {}
 
-    def buffer(self, use: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
-        """One piece of memory, as a tensor and as an array. Each `use` always has the same type."""
+    def buffer(self, use: Hashable | None, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
+        """One piece of memory, as a tensor and as an array. Each `use` always has the same type; None is not kept."""
         found = self._buffers.get(use)
         if found is None or found[1].shape != shape:
             # An ordinary tensor even under the caller's inference mode, since later calls write to it.
             with torch.inference_mode(False):
                 tensor = torch.empty(shape, dtype=dtype, pin_memory=self.device.type == "cuda")
-            found = self._buffers[use] = tensor, tensor.numpy()
+            found = tensor, tensor.numpy()
+            if use is not None:
+                self._buffers[use] = found
         return found
 
     def fetch(self, outputs: list[Tensor]) -> list[np.ndarray]:

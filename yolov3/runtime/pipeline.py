@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 PHOTOS_READ_AT_ONCE = 32
 SLOW_READING = 0.003
-"""Seconds. So many photos come from the system's cache in under half of it."""
+"""Seconds that a reader waits for its turn. Cached photos of COCO's size are read in under half of that."""
 BATCH_PIXELS = 32 * 1920 * 1080
 """A batch is closed at this many source pixels, so that huge photos do not fill the memory."""
 MOST_NOTES = 5
@@ -95,8 +95,8 @@ class Reading:
             return error
 
     def open_photos(self, photos: list[Source], config: Config) -> "list[Outcome]":
-        """Threads that both make system calls hand Python's lock back and forth, which takes longer than reading a
-        cached file. So all are read before any is looked at, and readers take turns unless the disk is slow."""
+        # Threads that both make system calls hand Python's lock back and forth, which takes longer than reading a
+        # cached file. So all are read before any is looked at, and readers take turns unless the disk is slow.
         has_turn = self._turn.acquire(timeout=SLOW_READING)
         try:
             files = [small_file(source.location) for source in photos]
