@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import random_graphs
@@ -13,11 +14,13 @@ from helpers import finish, launch, photo, records, save, spotted
 from random_graphs import guarded_rows, in_float64, model_of, random_weights, with_head
 
 from yolov3 import Detector, Yolov3Error, validate
-from yolov3.engines.numba import cpu, winograd
+from yolov3.engines.numba import cpu, schedule, winograd
 from yolov3.engines.numba.engine import NumbaEngine
 from yolov3.engines.numba.layout import CpuPlan
 from yolov3.engines.numba.methods import Method
 from yolov3.engines.numba.packing import PackedWeights
+from yolov3.engines.numba.step import KERNEL_ARGUMENTS
+from yolov3.engines.numba.vectors import LONG, traced
 from yolov3.model.graph import Conv
 from yolov3.model.weights import ConvWeights
 
@@ -179,3 +182,23 @@ threading.Thread(target=work).start()
 """
     save(spotted(), "a.png")
     assert python("-c", script, OMP_NUM_THREADS="2") == "['red']\n"
+
+
+def test_a_kernels_stack_starts_at_the_top_of_a_page_wherever_it_is_called_from():
+    @traced(numba.int64)
+    def stack_address(anything):
+        return anything.variable().convert("ptrtoint", LONG)
+
+    @numba.cfunc(numba.void(*KERNEL_ARGUMENTS))
+    def note_the_stack(words, regions, task):
+        regions[0] = stack_address(task)
+
+    def run(depth):
+        """Each level goes through C, and so takes some of the machine's stack."""
+        if depth:
+            return next(map(run, [depth - 1]))
+        schedule.run(np.array([[note_the_stack.address, 1, 0]]), regions := np.zeros((1, 1), np.int64), None)
+        return regions.item()
+
+    addresses = {run(depth) for depth in range(40)}
+    assert len(addresses) > 1 and all(address % 4096 > 3800 for address in addresses)

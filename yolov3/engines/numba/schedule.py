@@ -24,6 +24,7 @@ CACHE_LINE = 8
 """In counters."""
 PATIENCE = 20_000
 """After this many pauses, about a millisecond, a waiting thread gives its core away."""
+PAGE_BYTES = 4096
 FLUSH_DENORMALS = 0x8040
 
 
@@ -54,6 +55,8 @@ def _pause(anything: Value) -> None:
 def _call(kernel: Value, words: Value, regions: Value, task: Value) -> None:
     """Denormal numbers count as 0 meanwhile: some CPUs take a hundred times as long over them."""
     mode = task.constant(0, INT).variable()
+    # This starts the kernel's stack at the top of a page. A vector that it spills across two costs a tenth of the speed.
+    mode.raw.align = PAGE_BYTES
     pointer = mode.cast(cgutils.voidptr_t)
     pointer.call("llvm.x86.sse.stmxcsr", ir.VoidType())
     before = mode[0]
