@@ -55,7 +55,7 @@ def _pause(anything: Value) -> None:
 def _call(kernel: Value, words: Value, regions: Value, task: Value) -> None:
     """Denormal numbers count as 0 meanwhile: some CPUs take a hundred times as long over them."""
     mode = task.constant(0, INT).variable()
-    # This starts the kernel's stack at the top of a page. A vector that it spills across two costs a tenth of the speed.
+    # This starts the kernel's stack at the top of a page: a vector spilled across two can cost a tenth of the speed.
     mode.raw.align = PAGE_BYTES
     pointer = mode.cast(cgutils.voidptr_t)
     pointer.call("llvm.x86.sse.stmxcsr", ir.VoidType())
