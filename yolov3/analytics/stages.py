@@ -32,10 +32,10 @@ class Carried(NamedTuple):
     first_id: int = 1
 
 
-def create_stage(inference: Inference, camera: str | None = None, carried: Carried | None = None) -> Scene | None:
-    """A new stage for one source, if the settings ask for any. It must be given what `stage_selection` selects."""
-    config, (counts, first_id) = inference.config, carried or Carried()
-    return Scene(config, inference.selection, camera, counts, first_id) if config.has_scene else None
+def create_stage(inference: Inference, camera: str | None = None, carried: Carried | None = None) -> Scene:
+    """A new stage for one source. It must be given what `stage_selection` selects."""
+    counts, first_id = carried or Carried()
+    return Scene(inference.config, inference.selection, camera, counts, first_id)
 
 
 def stage_selection(inference: Inference) -> Selection:
@@ -55,7 +55,7 @@ def follow_sources(
     Tracks end with their source, and the last frame bears those events. So a frame that could be such a one is held
     until the source's next event, unless the source is live, where that would be a delay.
     """
-    reading, stages = reading or Reading(), dict[Source, Scene | None]()
+    reading, stages = reading or Reading(), dict[Source, Scene]()
     held: dict[Source, Result[Detections]] = {}
     has_warned = False
     if inference.config.tracks and not all(source.is_file for source in sources):
@@ -75,18 +75,18 @@ def follow_sources(
                     log.warning("%s: %s", source.name, STILLS_STAND_ALONE)
                 if source not in stages:
                     stages[source] = create_stage(inference, source.camera, carried(source))
-                if stage := stages[source]:
-                    try:
-                        with clock("track"):
-                            event = Result(source, event.frame, stage.update(event.frame, event.value))
-                    except Yolov3Error as error:  # Such as a zone that does not fit this source's frame.
-                        reading.given_up[source] = str(error)
-                        continue
-                    if source in held:
-                        yield held.pop(source)
-                    if stage.has_open_events and event.frame.wall_time is None:
-                        held[source] = event
-                        continue
+                stage = stages[source]
+                try:
+                    with clock("track"):
+                        event = Result(source, event.frame, stage.update(event.frame, event.value))
+                except Yolov3Error as error:  # Such as a zone that does not fit this source's frame.
+                    reading.given_up[source] = str(error)
+                    continue
+                if source in held:
+                    yield held.pop(source)
+                if stage.has_open_events and event.frame.wall_time is None:
+                    held[source] = event
+                    continue
             yield event
 
 
@@ -101,7 +101,8 @@ def _compile_tracker(names: Sequence[str]) -> None:
 
 def follow_frames(inference: Inference, frames: Iterable[Frame]) -> Generator[tuple[Frame, Detections]]:
     """The same for the frames of one source that are in memory."""
-    stage, selection = create_stage(inference), stage_selection(inference)
+    stage = create_stage(inference) if inference.config.has_scene else None
+    selection = stage_selection(inference)
     for frame in frames:
         (found,) = inference.detect([frame], selection)
         yield frame, stage.update(frame, found) if stage else found

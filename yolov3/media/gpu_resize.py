@@ -5,6 +5,7 @@ The kernel finds its pictures through a table, so it is compiled once for all of
 
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 from yolov3.formula.triton_xp import Value, compiled
 from yolov3.media import resize
 from yolov3.media.frame import Frame
+from yolov3.media.resize import Axis
 from yolov3.media.staging import Staging
 from yolov3.model.kinds import Model
 
@@ -22,10 +24,18 @@ ENTRY = struct.Struct("=18q12f")
 """A picture's line in the table: the addresses of its three planes; whether their values have 16 bits; for down and
 for across, the `Axis` and then the picture's start and length in the input; and the matrix to RGB. Zeros are blank."""
 DOWN, ACROSS, MATRIX, ENTRY_WORDS = (tl.constexpr(word) for word in (4, 11, 18, ENTRY.size // 8))
-Way = tuple[int, int, int, bool, bool]
-"""An `Axis`, or a plain tuple like one, which is made far sooner."""
 RGB_MATRIX = np.eye(3, 4).ravel().tolist()
 source_position, grey = compiled(resize.source_position), compiled(resize.grey)
+
+
+class _Uploaded(NamedTuple):
+    memory: Tensor
+    starts: tuple[int, int]
+    """Of the second and the third plane, in bytes."""
+    down: Axis
+    across: Axis
+    matrix: Sequence[float] = RGB_MATRIX
+    is_deep: bool = False
 
 
 def stage(frames: Sequence[Frame], model: Model, staging: Staging) -> tuple[Tensor, list[Tensor]]:
@@ -34,17 +44,16 @@ def stage(frames: Sequence[Frame], model: Model, staging: Staging) -> tuple[Tens
     pictures = []
     for number, frame in enumerate(frames):
         use = None if number else "picture"  # To keep one for each place would in time hold as many huge photos.
-        pixels, second, third, is_deep, down, across, matrix = _upload(frame, use, staging)
+        memory, (second, third), down, across, matrix, is_deep = _upload(frame, use, staging)
         _, _, left, top, width, height = resize.place(frame, model)
-        first = pixels.data_ptr()
+        first = memory.data_ptr()
         planes = first, first + second, first + third, is_deep
         ENTRY.pack_into(words.data, number * ENTRY.size, *planes, *down, top, height, *across, left, width, *matrix)
-        pictures.append(pixels)
+        pictures.append(memory)
     return table, pictures
 
 
-def _upload(frame: Frame, use: str | None, staging: Staging) -> tuple[Tensor, int, int, bool, Way, Way, list[float]]:
-    """The pixels on the device, where their second and third planes start in bytes, and the rest of their `ENTRY`."""
+def _upload(frame: Frame, use: str | None, staging: Staging) -> _Uploaded:
     device = staging.device
     if frame.tensor is not None:
         pixels = frame.tensor if frame.tensor.device == device else frame.tensor.to(device)
@@ -53,15 +62,14 @@ def _upload(frame: Frame, use: str | None, staging: Staging) -> tuple[Tensor, in
         luma, chroma, _ = video.arrays
         staged, array = staging.buffer(use, (luma.nbytes + 2 * chroma.nbytes,), torch.uint8)
         np.concatenate(video.arrays, out=array.view(luma.dtype))
-        pixels, matrix = staged.to(device, non_blocking=True), video.matrix.ravel().tolist()
-        return pixels, luma.nbytes, luma.nbytes + chroma.nbytes, video.bits > 8, video.down, video.across, matrix
+        starts, matrix = (luma.nbytes, luma.nbytes + chroma.nbytes), video.matrix.ravel().tolist()
+        return _Uploaded(staged.to(device, non_blocking=True), starts, video.down, video.across, matrix, video.bits > 8)
     else:
         image = frame.image
         staged, array = staging.buffer(use, image.shape, torch.uint8)
         array[...] = image
         pixels, plane, line, step = staged.to(device, non_blocking=True), 1, 3 * frame.width, 3
-    down, across = (frame.height, line, line, False, False), (frame.width, step, step, False, False)
-    return pixels, plane, 2 * plane, False, down, across, RGB_MATRIX
+    return _Uploaded(pixels, (plane, 2 * plane), Axis(frame.height, line, line), Axis(frame.width, step, step))
 
 
 def empty_table(length: int, device: str) -> Tensor:

@@ -39,9 +39,6 @@ def as_frame(image: Any, color: str = "rgb") -> Frame:
 
 
 def _array_frame(array: np.ndarray, color: str) -> Frame:
-    if color == "rgb" and array.shape[2:] == (3,) and array.dtype.type is np.uint8:
-        require_sane_size(array.shape[1], array.shape[0])
-        return Frame.of(np.ascontiguousarray(array))
     channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
     if array.dtype not in (np.uint8, np.uint16) or channels not in (1, 3, 4):
         raise Yolov3Error(f"an array must be uint8 of shape (height, width, 3), not {array.dtype} {array.shape}")

@@ -75,7 +75,7 @@ def is_image_sequence(data: bytes, kind: ImageFormat) -> bool:
     if kind == "JPEG":
         # A phone appends previews and gain maps to its photo, and EXIF may hold one thumbnail after another.
         repeats = stringzilla.count(data, b"\xff\xd9" + data[:12])  # `bytes.count` takes longer than reading the file.
-        return repeats > 0 and repeats > (b"Exif" in data[:64]) and b"MPF\0" not in data[: 2**17]
+        return repeats > (b"Exif" in data[:64]) and b"MPF\0" not in data[: 2**17]
     if kind == "PNG":
         return b"IEND\xaeB`\x82\x89PNG" in data
     return kind in ("PPM", "BMP") and data.find(data[:11], 11) > 0

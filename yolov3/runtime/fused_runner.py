@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -90,7 +88,7 @@ class FusedRunner(TensorRunner):
         with on_device(self.engine.device):
             table, _pictures = gpu_resize.stage(frames, model, staging)
             clock.add("resize", time.perf_counter() - began)
-            return self._launch(table, len(frames), model, tail, copy, clock)
+            return self._launch(table, model, tail, copy, clock)
 
     def _take_staging(self) -> Staging:
         """It is given back only after a batch has ended well. After a failure the card may still be reading it."""
@@ -155,26 +153,19 @@ class FusedRunner(TensorRunner):
         return Suppression(self.model, recipe, steps, capacity, self.engine.device)
 
 
-@dataclass
 class Suppression:
     """What follows the network in the graph. It holds tables that the graph reads."""
 
-    model: Model
-    recipe: Recipe
-    steps: Steps
-    capacity: int
-    device: str
-
-    @cached_property
-    def _gatherers(self) -> list[Gatherer]:
-        return [Gatherer(self.model.decoder, selection, floor, self.device) for selection, floor in self.steps]
+    def __init__(self, model: Model, recipe: Recipe, steps: Steps, capacity: int, device: str) -> None:
+        self._recipe, self._capacity = recipe, capacity
+        self._steps = [(selection, Gatherer(model.decoder, selection, floor, device)) for selection, floor in steps]
 
     def __call__(self, rows: Tensor, table: Tensor) -> list[Tensor]:
         outputs = []
-        for gather, (selection, _) in zip(self._gatherers, self.steps, strict=True):
+        for selection, gather in self._steps:
             pool, has_nan = gather(rows)
             limit = selection.loop_max_det
-            room = min(limit or self.capacity, self.capacity)
-            kept = suppress_pool(self.recipe, pool, selection.conf, limit, room)
+            room = min(limit or self._capacity, self._capacity)
+            kept = suppress_pool(self._recipe, pool, selection.conf, limit, room)
             outputs.append(deliver(kept, has_nan, table, len(selection.names)))
         return outputs

@@ -62,11 +62,11 @@ class Replay(Generic[T]):
     """Fill `input`, then call. The outputs are overwritten by the next replay of any graph in the same `pool`."""
 
     def __init__(self, function: Callable[[Tensor], T], input: Tensor, capture: bool, pool: Any = None) -> None:
-        self.input, self.size, self._function = input, len(input), function
+        self.input, self._function = input, function
         self._graph = self._capture(pool) if capture and has_graphs(input.device) else None
 
     def _capture(self, pool: Any) -> torch.cuda.CUDAGraph:
-        with no_capture, _announced_if_slow(self.size):
+        with no_capture, _announced_if_slow(len(self.input)):
             # Compilation and cuDNN's search must happen before the capture, on the stream that it uses.
             stream = _capture_stream(self.input.device)
             stream.wait_stream(torch.cuda.current_stream())

@@ -111,21 +111,21 @@ class TensorRunner(Runner):
         with clock("resize"):
             images = self._upload(frames, model)
         with hardware.on_device(self.engine.device):
-            return self._launch(images, len(frames), model, NETWORK_ALONE, clone_each, clock)[0]
+            return self._launch(images, model, NETWORK_ALONE, clone_each, clock)[0]
 
     def _launch(
-        self, input: Tensor, count: int, model: Model, tail: Tail, copy: Callable[[list[Tensor]], T], clock: Stopwatch
+        self, input: Tensor, model: Model, tail: Tail, copy: Callable[[list[Tensor]], T], clock: Stopwatch
     ) -> T:
-        """Runs a batch of `count` frames to its end, and returns the `copy` of what `tail` makes of the network's rows.
+        """Runs a batch to its end, and returns the `copy` of what `tail` makes of the network's rows.
 
         The caller must be `on_device`.
         """
-        is_timed, start = clock is not UNTIMED, None
+        count, is_timed, start = input.shape[0], clock is not UNTIMED, None
         with self._lock:
             if self._last_batch:
                 self._last_batch.wait()  # It may have been on another thread's stream.
             graph = self._replay(count, model, tail)
-            is_full = count == graph.size
+            is_full = count == graph.input.shape[0]
             (graph.input if is_full else graph.input.zero_()[:count]).copy_(input, non_blocking=True)
             if is_timed:
                 start, began = self._event(), time.perf_counter()
