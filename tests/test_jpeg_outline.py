@@ -4,7 +4,6 @@ import io
 import random
 import struct
 from collections import Counter
-from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -92,8 +91,11 @@ def test_spoilt_tags_never_hide_a_turn():
         segment[chance.randrange(len(segment))] = chance.choice([0, 1, 3, 4, chance.randrange(256)])
         data = with_tags(bytes(segment[: chance.choice([None, chance.randrange(len(segment))])]))
         may_be_turned = jpeg.outline(data).may_be_turned
-        with suppress(SyntaxError, struct.error):
+        try:
             is_turned = turn_by_pillow(data) in range(2, 9)
+        except (SyntaxError, IndexError, struct.error):  # A viewer shows it as it is stored.
+            assert not EncodedImage(data).is_turned
+        else:
             assert may_be_turned or not is_turned
             outcomes[may_be_turned, is_turned] += 1
     assert len(outcomes) == 3 and min(outcomes.values()) > 100
