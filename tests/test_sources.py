@@ -5,6 +5,7 @@ import shutil
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import pytest
@@ -176,8 +177,22 @@ def test_a_photo_that_comes_in_pieces_is_read_whole(spotter, monkeypatch):
     assert (frame.image == spotted()).all()
 
 
-def test_a_stalled_disk_does_not_hold_up_the_other_reader(spotter, monkeypatch):
-    paths = [save(spotted(), f"{name}.png") for name in "ab"]
+def test_threads_read_ahead_while_the_disk_is_slow_and_only_then(spotter, monkeypatch):
+    seconds = [0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0]
+    paths = [str(save(spotted(), f"{number}.png")) for number in range(len(seconds))]
     both_reading, small_file = threading.Barrier(2, timeout=60), pipeline.small_file
-    monkeypatch.setattr(pipeline, "small_file", lambda path: (both_reading.wait(), small_file(path))[1])
-    assert [len(found) for _, found in Detector(spotter, device="cpu").stream(paths)] == [1, 1]
+    clock, readers = threading.local(), {}
+
+    def read(path):
+        number = paths.index(path)
+        readers[number], clock.now = threading.current_thread(), getattr(clock, "now", 0) + seconds[number]
+        if number in (3, 4):
+            both_reading.wait()
+        return small_file(path)
+
+    monkeypatch.setattr(pipeline, "small_file", read)
+    monkeypatch.setattr(pipeline, "time", SimpleNamespace(perf_counter=lambda: getattr(clock, "now", 0)))
+    results = Detector(spotter, device="cpu", batch=1).stream(paths)
+    assert [(frame.source, len(found)) for frame, found in results] == [(path, 1) for path in paths]
+    on_the_callers = [readers[number] is threading.current_thread() for number in (0, 1, 2, 3, 4, 10)]
+    assert on_the_callers == [True, True, True, False, False, True]

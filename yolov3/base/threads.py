@@ -25,15 +25,24 @@ def usable_cores() -> int:
     return max(cores, 1)
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int) -> Generator[R]:
-    """`map` on threads, in order, with at most `ahead` results waiting."""
+def parallel_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    workers: int,
+    ahead: int,
+    is_quick: Callable[[T], bool] = lambda item: False,
+) -> Generator[R]:
+    """`map` on threads, in order, with at most `ahead` results waiting. A quick item stays on the caller's thread."""
     pool = ThreadPoolExecutor(workers, thread_name_prefix="yolov3")
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
+            if not (stays := is_quick(item)):
+                pending.append(pool.submit(function, item))
+            while len(pending) > (0 if stays else ahead):
                 yield pending.popleft().result()
+            if stays:
+                yield function(item)
         while pending:
             yield pending.popleft().result()
     finally:

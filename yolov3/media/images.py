@@ -54,7 +54,9 @@ class EncodedImage(Frame):
         if is_image_sequence(data, kind):
             raise MovingPictures
         self.data, self.format, self.is_progressive = data, kind, False
-        self._outline = outline = jpeg.outline(data) if kind == "JPEG" else None
+        outline = jpeg.outline(data) if kind == "JPEG" else None
+        # Asked now, while the bytes are still in this core's cache.
+        self._is_orderly_jpeg = outline is not None and jpeg.looks_whole(data, outline.scan)
         if outline and not outline.may_be_turned:
             self.is_progressive = outline.is_progressive
             super().__init__(outline.width, outline.height)
@@ -71,9 +73,7 @@ class EncodedImage(Frame):
     @property
     def is_plain_jpeg(self) -> bool:
         """Whole, upright and in colour: what a graphics card's decoder reads rightly."""
-        if not self._outline or self._orientation != UPRIGHT:
-            return False
-        return jpeg.looks_whole(self.data, self._outline.scan)
+        return self._is_orderly_jpeg and self._orientation == UPRIGHT
 
     def _read_tiff_header(self) -> tuple[int, int]:
         # Every decoder turns a TIFF by itself.

@@ -2,10 +2,11 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from yolov3.base.errors import UnreadableSource
@@ -31,8 +32,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PHOTOS_READ_AT_ONCE = 32
-SLOW_READING = 0.003
-"""Seconds that a reader waits for its turn. Cached photos of COCO's size are read in under half of that."""
+SLOW_READING = 0.0003
+"""Seconds a photo, from which on threads read ahead. Below it, handing Python's lock to and fro costs more than they
+save. A cached photo of COCO's size takes a fifth of this."""
 BATCH_PIXELS = 32 * 1920 * 1080
 """A batch is closed at this many source pixels, so that huge photos do not fill the memory."""
 MOST_NOTES = 5
@@ -83,7 +85,8 @@ class Reading:
     given_up: dict[Source, str] = field(default_factory=dict)
     """Sources of which no more is wanted, with the reason."""
     stop: threading.Event = field(default_factory=threading.Event)
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    is_slow: bool = False
+    """Whether the latest photos were slow to read."""
     _noted: set[Source] = field(default_factory=set)
 
     def open(self, source: Source, config: Config, file: WholeFile | None = None) -> "Outcome":
@@ -95,15 +98,10 @@ class Reading:
             return error
 
     def open_photos(self, photos: list[Source], config: Config) -> "list[Outcome]":
-        # Threads that both make system calls hand Python's lock back and forth, which takes longer than reading a
-        # cached file. So all are read before any is looked at, and readers take turns unless the disk is slow.
-        has_turn = self._turn.acquire(timeout=SLOW_READING)
-        try:
-            files = [small_file(source.location) for source in photos]
-        finally:
-            if has_turn:
-                self._turn.release()
-        return list(map(self.open, photos, repeat(config), files))
+        began = time.perf_counter()
+        outcomes = [self.open(source, config, small_file(source.location)) for source in photos]
+        self.is_slow = time.perf_counter() - began > SLOW_READING * len(photos)
+        return outcomes
 
     def items(self, source: Source, opened: "Outcome", config: Config, clock: Stopwatch, ahead: int) -> Generator[Item]:
         """All that one source gives. A video is decoded `ahead` frames in advance."""
@@ -185,7 +183,8 @@ class Pipeline(Generic[T]):
         at_once = min(self.runner.batch, PHOTOS_READ_AT_ONCE)
         groups = groupby(sources, lambda source: source.is_image and source.is_file)
         parts = ((photos, some) for photos, group in groups for some in batched(group, at_once if photos else 1))
-        with closing(parallel_map(open_some, parts, 2, 2)) as all_opened:
+        all_opened = parallel_map(open_some, parts, 2, 2, is_quick=lambda part: part[0] and not self.reading.is_slow)
+        with closing(all_opened):
             for source, opened in chain.from_iterable(all_opened):
                 if opened is not None:
                     yield from self.reading.items(source, opened, self.config, self.clock, self.runner.batch + 2)
