@@ -20,8 +20,14 @@ def release(request):
     return request.param
 
 
-def test_a_config(release, spotter):
-    detector = Detector.from_config(release / "config.yaml", model=spotter)
+def copy_here(stored, target):
+    """Stored files hold the paths of the place where they were written."""
+    Path(target).write_text(stored.read_text().replace(WRITTEN_IN, Path.cwd().as_posix()))
+
+
+def test_a_config(release):
+    copy_here(release / "config.yaml", "config.yaml")
+    detector = Detector.from_config("config.yaml", model=write_spotter(Path("model")))
     assert (detector.config.suppressor.name, detector.config.conf) == ("combo", {"red": 0.5})
     assert detector(spotted()).boxes.tolist() == [cell_box()]
 
@@ -44,10 +50,9 @@ def test_an_exported_model_finds_what_it_found_then(release):
 @pytest.mark.parametrize("settings", [["--model", "model/spotter.weights"], ["--config", "out/config.yaml"]], ids=str)
 def test_a_run_is_resumed_in_the_precision_that_it_had(release, cli, settings):
     shutil.copytree(release / "resume", ".", dirs_exist_ok=True)
-    # Git keeps neither the place nor the times of files.
-    for file in map(Path, ("out/.yolov3/ledger", "out/config.yaml")):
-        file.write_text(file.read_text().replace(WRITTEN_IN, Path.cwd().as_posix()))
-    for source in Path("in").iterdir():
+    for file in ("out/.yolov3/ledger", "out/config.yaml"):
+        copy_here(release / "resume" / file, file)
+    for source in Path("in").iterdir():  # Git does not keep the times of files.
         os.utime(source, ns=(SOURCES_MODIFIED_NS, SOURCES_MODIFIED_NS))
     write_spotter(Path("model"))
     save(spotted(cells=[(3, 2)]), "in/c.png")
