@@ -112,6 +112,31 @@ def test_equal_values_make_the_largest_sums_and_zeros_the_smallest(value):
     np.testing.assert_allclose(guarded_rows(model, images, 1), in_float64(model, images), rtol=0.005)
 
 
+def through_a_square_layer(inputs, filters):
+    """What a 1x1 layer of integers makes of one pixel, and the right answer. The first layer gives `inputs`."""
+    graph, images = with_head([Conv((-1,), 1, 1, 64, 0), Conv((0,), 1, 1, 64, 0)], (1, 1)), np.ones((1, 3, 1, 1))
+    weights = random_weights(graph, np.random.default_rng(0))
+    weights[0] = ConvWeights(np.zeros_like(weights[0].weight), np.float32(inputs))
+    weights[1] = ConvWeights(np.float32(filters)[:, :, None, None], np.zeros(64, np.float32))
+    model = model_of(graph, weights)
+    return guarded_rows(model, np.float32(images), 1), in_float64(model, np.float32(images))
+
+
+def test_no_value_or_sum_overflows_however_a_rows_length_is_spread():
+    """Each row meets a filter that points the same way."""
+    channel = np.arange(64)
+    rows = [channel == 0, channel == 63, channel % 8 < 4, channel % 8 >= 4, channel < 32, channel >= 32, channel >= 0]
+    rows.append((channel == 0) | (channel == 63))
+    for row in rows:
+        np.testing.assert_allclose(*through_a_square_layer(row, np.repeat(rows, 8, axis=0)), rtol=0.002, atol=0.005)
+
+
+def test_a_nan_in_any_channel_reaches_the_output():
+    for channel in range(16):
+        ours, _ = through_a_square_layer(np.where(np.arange(64) == channel, np.nan, 1), np.eye(64))
+        assert np.isnan(ours).all()
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e38])
 def test_weights_that_are_no_numbers_or_overflow_are_an_error(tiny, data, value):
     values = np.fromfile(Path(os.environ["YOLOV3_WEIGHTS"], "yolov3-tiny.weights"), np.float32)

@@ -96,15 +96,19 @@ def _winograd_planes(filters: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _rounded(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each filter of each plane at the length 32,767, in pairs of 16-bit integers; and the scales that undo that."""
+    """Each filter of each plane, scaled as `LENGTH` says, in pairs of 16-bit integers; and what undoes that scale."""
     with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.einsum("pfc,pfc->pf", planes, planes))
+        lengths = _longer_halves(planes)
         if not ((lengths > SHORTEST) & (lengths < LONGEST)).all():
             planes = planes.astype(np.float64)
-            lengths = np.linalg.norm(planes, axis=2) + 1e-300
+            lengths = _longer_halves(planes) + 1e-300
     scaled = planes * (LENGTH / lengths)[..., None]
     pairs = np.rint(scaled, out=scaled).astype(np.int16, order="C").view(np.int32)
     return _in_panels(pairs), (lengths / LENGTH).astype(np.float32).ravel()
+
+
+def _longer_halves(planes: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(*(np.einsum("pfc,pfc->pf", half, half) for half in np.split(planes, 2, axis=2))))
 
 
 def _in_panels(planes: np.ndarray) -> np.ndarray:

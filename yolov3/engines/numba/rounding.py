@@ -1,4 +1,4 @@
-"""Scales rows of floats to the length 32,767, and rounds them to 16-bit integers."""
+"""Scales rows of floats, and rounds them to 16-bit integers."""
 
 import numpy as np
 from llvmlite import ir
@@ -6,7 +6,8 @@ from llvmlite import ir
 from yolov3.engines.numba.vector_xp import ROUNDER
 from yolov3.engines.numba.vectors import INTS, LANES, SHORT, Address, Value, helper, multiply_add, traced
 
-LENGTH = 32767
+LENGTH = 32000
+"""Of a row's longer half. What is left up to 2¹⁵ is room for rounding, in rows of up to four million values."""
 SHORTEST, LONGEST = 1e-14, 1e18
 """Outside these lengths, a row's squares leave the range of float32."""
 SHORTEST_ROUNDED = 1e-33
@@ -21,6 +22,7 @@ def _neighbour_sums(a: Value, b: Value) -> Value:
 
 @traced()
 def _measure_four(rows: Address, pitch: Value, vectors: Value, lengths: Address) -> None:
+    """The length of each row's longer half. The halves take turns, four values at a time."""
     totals = [pitch.constant(0).variable() for _ in range(4)]
     with vectors.times() as index:
         for row, total in enumerate(totals):
@@ -28,9 +30,11 @@ def _measure_four(rows: Address, pitch: Value, vectors: Value, lengths: Address)
             total.store(multiply_add(values, values, total[0]))
     a, b, c, d = (total[0] for total in totals)
     squares = _neighbour_sums(_neighbour_sums(a, b), _neighbour_sums(c, d))
-    while (count := squares.raw.type.count) > 4:
-        squares = squares.shuffle(range(count // 2)) + squares.shuffle(range(count // 2, count))
-    lengths.store(squares.call("llvm.sqrt.v4f32", squares.raw.type))
+    if LANES == 16:
+        squares = squares.shuffle(range(8)) + squares.shuffle(range(8, 16))
+    one, other = squares.shuffle(range(4)), squares.shuffle(range(4, 8))
+    longer = one.call("llvm.maximum.v4f32", one.raw.type, other)  # Unlike `larger`, it loses no NaN.
+    lengths.store(longer.call("llvm.sqrt.v4f32", longer.raw.type))
 
 
 @traced()
