@@ -92,9 +92,11 @@ def random_graph(random):
                 groups = pick(*(each for each in (1, 2, 3, 4, 7) if count % each == 0))
                 add(conv(side := pick(1, 3), 1, groups * pick(3, 16, 32), side // 2, groups=groups))
             case "residual":
-                add(conv(side := pick(1, 3), 1, count, side // 2))
+                if random.random() < 0.6:
+                    add(conv(1, 1, pick(*CHANNELS), 0))
+                add(layers.Conv((len(built) - 1,), side := pick(1, 3), 1, count, side // 2, activation=activation))
                 if random.random() < 0.5:
-                    add(layers.Route((last + 1,)))
+                    add(layers.Route((len(built) - 1,)))
                 add(layers.Shortcut((len(built) - 1, last)))
             case "pool":
                 add(pick(layers.MaxPool, layers.LocalAvgPool)((last,), pick(2, 3, 5), stride))

@@ -19,6 +19,7 @@ from yolov3.engines.numba.engine import NumbaEngine
 from yolov3.engines.numba.layout import CpuPlan
 from yolov3.engines.numba.methods import Method
 from yolov3.engines.numba.packing import PackedWeights
+from yolov3.engines.numba.program import _Planner
 from yolov3.engines.numba.step import KERNEL_ARGUMENTS
 from yolov3.engines.numba.vectors import LONG, traced
 from yolov3.model.graph import Conv
@@ -52,9 +53,11 @@ def test_random_graphs_equal_float64_on_any_number_of_threads():
             method = weights.layers[index][0].piece.method
             reached |= {method, (method, type(fusion.follower).__name__), len(weights.layers[index]) > 1 and "pieces"}
         reached.add(bool(plan.homes) and "homes")
+        steps = [each.step for each in _Planner(model.graph, weights, 1).work() if each.step.weights]
+        reached |= {("in place", step.other.at == step.out.at) for step in steps if step.other.channels}
     fused = {(Method.WINOGRAD, "MaxPool"), (Method.STEM, "MaxPool")}
     fused |= {(method, "Shortcut") for method in (Method.WINOGRAD, Method.DIRECT, Method.THIN)}
-    assert reached >= {*Method, *fused, "pieces", "homes"}
+    assert reached >= {*Method, *fused, "pieces", "homes", ("in place", True), ("in place", False)}
 
 
 def test_the_kernels_for_the_other_width_of_vectors():
@@ -75,7 +78,8 @@ from yolov3.engines.numba import products as p
 from yolov3.engines.numba.vectors import AddressType
 floats, shorts, n = AddressType(types.float32), AddressType(types.int16), types.int64
 fields = {{p.Left: (shorts, n, floats), p.Right: (floats, floats, n), p.Target: (floats, n, floats, n, floats, n)}}
-p.bare_product.compile((*(types.NamedTuple(kinds, each) for each, kinds in fields.items()), n, n))
+coming = types.NamedTuple((floats, n), p.Coming)
+p.bare_product.compile((*(types.NamedTuple(kinds, each) for each, kinds in fields.items()), n, n, coming))
 (code,) = p.bare_product.inspect_asm().values()
 print(len(re.findall({instruction!r}, code)))
 """

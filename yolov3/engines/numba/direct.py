@@ -1,6 +1,6 @@
 """Any convolution in integers: each output pixel's window becomes one row of a matrix product."""
 
-from yolov3.engines.numba.products import Left, Right, Target, integer_product
+from yolov3.engines.numba.products import Coming, Left, Right, Target, integer_product
 from yolov3.engines.numba.rounding import round_rows
 from yolov3.engines.numba.step import read_step, share
 from yolov3.engines.numba.vectors import LANES, Address, clear, copy
@@ -49,4 +49,8 @@ def kernel(words: Address, regions: Address, task: int) -> None:
         right = Right(step.weights + first_filter * depth // 2, step.weight_scales + first_filter, depth)
         pixel, residual = out.at + first * out.pitch + first_filter, other.at + first * other.pitch + first_filter
         target = Target(pixel, out.pitch, step.bias + first_filter, step.slope, residual, other.pitch)
-        integer_product(Left(rounded, depth, scales), right, target, rows, filters)
+        # The next block's windows reach this many lines further down than its pixels' share of the input.
+        lines = (size - 1) * dilation - padding + stride - 1
+        ahead, length = (first + rows) * stride**2 + lines * x.width, rows * stride**2 if step.mode & ROUNDS else 0
+        coming = Coming(x.at + ahead * x.pitch, length * x.pitch)
+        integer_product(Left(rounded, depth, scales), right, target, rows, filters, coming)

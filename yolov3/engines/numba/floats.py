@@ -1,6 +1,6 @@
 """Convolutions in float32, for those with too few products to repay rounding: the stem and thin layers."""
 
-from yolov3.engines.numba.products import Left, Right, Target, float_product
+from yolov3.engines.numba.products import Coming, Left, Right, Target, float_product
 from yolov3.engines.numba.step import read_step, share
 from yolov3.engines.numba.vectors import LANES, Address, clear, copy_exactly, load, maximum, store
 
@@ -16,7 +16,7 @@ def thin(words: Address, regions: Address, task: int) -> None:
     residual = other.at + first * other.pitch
     target = Target(out.at + first * out.pitch, out.pitch, step.bias, step.slope, residual, other.pitch)
     left, right = Left(x.at + first * x.pitch, x.pitch, step.table), Right(step.weights, step.weights, step.depth)
-    float_product(left, right, target, rows, filters)
+    float_product(left, right, target, rows, filters, Coming(x.at, length=0))
 
 
 def stem(words: Address, regions: Address, task: int) -> None:
@@ -44,7 +44,8 @@ def stem(words: Address, regions: Address, task: int) -> None:
     for row in range(rows):
         pixels = pair + row % 2 * width * pitch if pools else out.at + (first + row) * width * pitch
         result = Target(pixels, pitch, step.bias, step.slope, pixels, 0)
-        float_product(Left(band + row * stride * line, stride, step.table), right, result, width, filters)
+        left = Left(band + row * stride * line, stride, step.table)
+        float_product(left, right, result, width, filters, Coming(x.at, length=0))
         for column in range(out.width if pools and row % 2 else 0):
             pooled = out.at + ((first + row) // 2 * out.width + column) * out.pitch
             for channel in range(0, filters, LANES):

@@ -64,6 +64,18 @@ class Layout:
             self._widest = max(self._widest, pitch)
         return sliced(Tensor(self._starts[owner], pitch, channels, height, width), first, self._graph.shapes[index][0])
 
+    def add_in_place(self, output: int, residual: int, source: int) -> None:
+        """Gives a shortcut's output the memory of its residual, if nothing else needs that. The convolution before it
+        reads `source`. Memory that has just been read is far quicker to write."""
+        is_whole = all(self._owner(each)[0] == each for each in (output, residual))
+        is_free = self._last_use.get(residual) == output and self._owner(source)[0] != residual
+        if is_whole and is_free:
+            start = self._starts[output] = self._starts[residual]
+            self._taken = [
+                (first, end, self._last_use[output] if Region.ARENA.at(first) == start else until)
+                for first, end, until in self._taken
+            ]
+
     def reserve(self, size: int, until: int) -> int:
         """The address of the first gap that is large enough."""
         self._taken = sorted(each for each in self._taken if each[2] >= self.layer)

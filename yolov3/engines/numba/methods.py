@@ -10,7 +10,7 @@ from yolov3.model.graph import IMAGE, Conv, Graph
 
 FEWEST_TILES = 4
 """With fewer, reading Winograd's four times larger weights takes longer than the products that it saves."""
-THIN = 3 * LANES
+THIN = 24
 """A 1x1 layer with no more channels than this, on either side, gains nothing from integers."""
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from yolov3.engines.numba.vectors import (
+    CACHE_LINE,
     FLOATS,
     INT,
     INTS,
@@ -17,6 +18,7 @@ from yolov3.engines.numba.vectors import (
     Address,
     Integer,
     Value,
+    fetch,
     helper,
     larger,
     multiply_add,
@@ -29,8 +31,6 @@ HEIGHTS = (6, 5, 4, 1)
 WIDTHS = (4, 2, 1) if LANES == 16 else (2, 1)
 """In vectors. Six rows of the widest fill the registers."""
 WIDEST = WIDTHS[0]
-CACHE_LINE = 16
-"""In float32 values, or pairs of int16."""
 
 Sums = list[list[Value]]
 
@@ -58,6 +58,14 @@ class Target(NamedTuple):
     residual: Address
     residual_pitch: Integer
     """0 if there is nothing to add."""
+
+
+class Coming(NamedTuple):
+    """Input that a later task will read. If there is any, it is fetched a little at a time, and so is the target, while
+    the arithmetic hides the wait."""
+
+    at: Address
+    length: int
 
 
 class Corner(NamedTuple):
@@ -153,8 +161,9 @@ def _product(name: str, make_sums: Callable[..., Sums], put: Callable[..., None]
             for height in rows.cases(HEIGHTS):
                 put(make_sums(left, right, corner, height, width // LANES), target, corner)
 
-    def product(left: Left, right: Right, target: Target, rows: int, filters: int) -> None:
+    def product(left: Left, right: Right, target: Target, rows: int, filters: int, coming: Coming) -> None:
         passes = (rows + 5) // 6
+        fetched, at_once = coming.at, coming.length // (passes * -(-filters // (WIDEST * LANES)))
         ahead_step = (CACHE_LINE + passes - 1) // passes
         first = 0
         while first < filters:
@@ -162,6 +171,11 @@ def _product(name: str, make_sums: Callable[..., Sums], put: Callable[..., None]
             row, ahead = 0, 0
             while row < rows:
                 height = _height(rows - row)
+                if at_once:
+                    fetch(fetched, at_once)
+                    fetched = fetched + at_once
+                    for each in range(row, row + height):
+                        fetch(target.at + each * target.pitch + first, width)
                 fill_registers(left, right, target, Corner(row, first, ahead, ahead_step), height, width)
                 row, ahead = row + height, ahead + ahead_step * right.depth * width // (2 * CACHE_LINE)
             first += width

@@ -86,8 +86,11 @@ class _Planner:
                 yield from self._without_weights(index, layer)
 
     def _convolution(self, index: int, layer: layers.Conv) -> Iterator[Work]:
-        fusion, out = self.plan.fusions[index], self.layout.tensor(self.plan.fusions[index].output)
-        other = Tensor() if fusion.residual is None else self.layout.tensor(fusion.residual)
+        fusion, other = self.plan.fusions[index], Tensor()
+        if fusion.residual is not None:
+            other = self.layout.tensor(fusion.residual)
+            self.layout.add_in_place(fusion.output, fusion.residual, layer.inputs[0])
+        out = self.layout.tensor(fusion.output)
         for piece, weights, scales, bias in self.weights.layers[index]:
             x = self.image if piece.method is Method.STEM else self.layout.tensor(layer.inputs[0])
             step = Step(

@@ -19,6 +19,8 @@ from numba.extending import intrinsic, models, overload, register_model
 from yolov3.engines.numba import cpu
 
 LANES = cpu.lanes()
+CACHE_LINE = 16
+"""In float32 values, or pairs of int16."""
 FLOAT, SHORT, INT, LONG = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 FLOATS, INTS, PAIRS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES), ir.VectorType(SHORT, 2 * LANES)
 
@@ -245,6 +247,13 @@ def pair_products(a: Value, b: Value) -> Value:
 def prefetch(address: Value) -> None:
     for_reading, into_second_level, as_data = (address.constant(number, INT) for number in (0, 2, 1))
     address.cast(cgutils.voidptr_t).call("llvm.prefetch.p0", ir.VoidType(), for_reading, into_second_level, as_data)
+
+
+@traced()
+def fetch(address: Address, count: Any) -> None:
+    """Starts to bring `count` values into the cache. Any address may be given."""
+    with ((count + (CACHE_LINE - 1)) >> (CACHE_LINE.bit_length() - 1)).times() as line:
+        prefetch(address + line * CACHE_LINE)
 
 
 @traced(vector)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from yolov3.engines.numba.direct import MULTIPLIES, ROUNDS
-from yolov3.engines.numba.products import Left, Right, Target, activated, bare_product
+from yolov3.engines.numba.products import Coming, Left, Right, Target, activated, bare_product
 from yolov3.engines.numba.rounding import round_rows
 from yolov3.engines.numba.step import Step, read_step, share
-from yolov3.engines.numba.vectors import LANES, Address, Value, clear, copy, inlined, larger, traced
+from yolov3.engines.numba.vectors import LANES, Address, Value, clear, copy, fetch, inlined, larger, traced
 
 TILE, PATCH, PLANES = 4, 6, 36
 NEAR = 0.625
@@ -126,6 +126,15 @@ def _plane_size(step: Step) -> int:
     return step.capacity * step.depth + 2 * STAGGER
 
 
+@inlined
+def _fetch_output(step: Step, tile: int, line: int, channel: int, count: int) -> None:
+    """One line of a tile, whose pixels lie too far apart for the CPU to foresee."""
+    out, across = step.out, (step.out.width + TILE - 1) // TILE
+    first = (tile // across * TILE + line) * out.width + tile % across * TILE
+    for pixel in range(first, first + TILE):
+        fetch(out.at + pixel * out.pitch + channel, count)
+
+
 def kernel(words: Address, regions: Address, task: int) -> None:
     """Its rows are tiles."""
     step = read_step(words, regions)
@@ -140,15 +149,22 @@ def kernel(words: Address, regions: Address, task: int) -> None:
 
     products, pitch = step.scratch, PLANES * GROUP + STAGGER
     ending = POOLING if step.mode & POOLS else ADDING if step.other.channels else PLAIN
+    x, lines = step.x, 0 if step.mode & POOLS else rows * TILE
+    # The next block's patches reach this far past its tiles' share of the input.
+    coming = x.at + ((first + rows) * TILE * x.width // across + (PATCH - 1) * x.width) * x.pitch
     for group in range(first_filter, first_filter + filters if step.mode & MULTIPLIES else 0, GROUP):
+        # Any sooner, the weights would push it out of the cache again.
+        fetches = step.mode & ROUNDS and group + GROUP >= first_filter + filters
+        length = rows * TILE * TILE * x.pitch // PLANES if fetches else 0
         count = min(GROUP, (step.out.channels - group + LANES - 1) // LANES * LANES)
         for plane in range(PLANES):
             panels = group * PLANES + plane * count
             tiles = Left(rounded + plane * _plane_size(step), depth, scales + plane * step.capacity)
             weights = Right(step.weights + panels * depth // 2, step.weight_scales + panels, depth)
-            bare_product(
-                tiles, weights, Target(products + plane * GROUP, pitch, step.bias, step.slope, products, 0), rows, count
-            )
+            target = Target(products + plane * GROUP, pitch, step.bias, step.slope, products, 0)
+            bare_product(tiles, weights, target, rows, count, Coming(coming + plane * length, length))
+            for line in range(plane * lines // PLANES, (plane + 1) * lines // PLANES):
+                _fetch_output(step, first + line // TILE, line % TILE, group, count)
         for row in range(rows):
             top, left = (first + row) // across * TILE, (first + row) % across * TILE
             for index in range(0, count, LANES):
