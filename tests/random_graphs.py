@@ -117,8 +117,8 @@ def in_float64(model, images):
 
 def guarded_rows(model, images, threads):
     """Runs the engine in memory that holds NaN at first, and fails if it writes beyond that memory."""
+    from yolov3.base.memory import aligned_bytes
     from yolov3.engines.numba.engine import NumbaEngine
-    from yolov3.engines.numba.memory import aligned_bytes
 
     whole = []
 
@@ -130,7 +130,7 @@ def guarded_rows(model, images, threads):
 
     engine = NumbaEngine(model)
     engine.threads = threads
-    with mock.patch("yolov3.engines.numba.memory.aligned_bytes", poisoned):
+    with mock.patch("yolov3.base.memory.aligned_bytes", poisoned):
         rows = engine(images)
     assert whole and all((memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all() for memory in whole)
     return rows

@@ -61,9 +61,13 @@ def grey(red: Value, green: Value, blue: Value) -> Value:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def network_input(frames: Sequence[Frame], model: Model) -> np.ndarray:
-    """(batch, channels, height, width) float32 in [0, 1]."""
-    batch = np.empty((len(frames), 3, model.size[1], model.size[0]), np.float32)
+def input_bytes(frames: Sequence[Frame], model: Model) -> int:
+    return len(frames) * 3 * model.size[1] * model.size[0] * np.float32().itemsize
+
+
+def network_input(frames: Sequence[Frame], model: Model, memory: np.ndarray | None = None) -> np.ndarray:
+    """(batch, channels, height, width) float32 in [0, 1]. `memory` must hold at least `input_bytes`."""
+    batch = np.ndarray((len(frames), 3, model.size[1], model.size[0]), np.float32, memory)
     for frame, planes in zip(frames, batch, strict=True):
         left, top, width, height = map(int, place(frame, model)[2:])
         planes[:, :top] = planes[:, top + height :] = model.padding

@@ -10,12 +10,13 @@ import numpy as np
 
 from yolov3.base.errors import OutOfMemory, Yolov3Error
 from yolov3.base.hardware import is_out_of_memory
+from yolov3.base.memory import Workspaces
 from yolov3.base.timing import UNTIMED, Stopwatch
 from yolov3.boxes.candidates import Candidates
 from yolov3.boxes.detections import Detections
 from yolov3.engines.base import Engine
 from yolov3.media.frame import Frame
-from yolov3.media.resize import input_size, network_input, place
+from yolov3.media.resize import input_bytes, input_size, network_input, place
 from yolov3.media.sources import Source
 from yolov3.model.kinds import Model, OnnxModel
 from yolov3.postprocess.selection import Selection, check_compiles, lowest_floor, select_all
@@ -50,6 +51,7 @@ class Runner:
                 f"only at {model.size[0]}x{model.size[1]}. Use letterbox"
             )
         self.engine, self.model = engine, model
+        self._inputs = Workspaces()
         keep_in_children(engine)
         self._is_batch_automatic = batch == "auto"
         self.batch = self._automatic_batch() if batch == "auto" else batch
@@ -142,10 +144,11 @@ class Runner:
         self, frames: list[Frame], model: Model, bound: float | None, clock: Stopwatch
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each frame, the undecoded rows whose objectness is above `bound` (all for None), and their indices."""
-        with clock("resize"):
-            images = network_input(frames, model)
-        with clock("network"):
-            outputs = self.engine(images)
+        with self._inputs.borrowed(input_bytes(frames, model)) as memory:
+            with clock("resize"):
+                images = network_input(frames, model, memory)
+            with clock("network"):
+                outputs = self.engine(images)
         self._require_numbers(np.isnan(outputs[..., 4]).any())
         picked = [np.arange(len(rows)) if bound is None else np.flatnonzero(rows[:, 4] > bound) for rows in outputs]
         return [(rows[anchors], anchors) for rows, anchors in zip(outputs, picked, strict=True)]

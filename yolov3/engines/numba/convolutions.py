@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolov3.base.memory import whole_lines
 from yolov3.engines.numba import direct, floats, winograd
 from yolov3.engines.numba.depthwise import depthwise
 from yolov3.engines.numba.direct import MULTIPLIES, ROUNDS
 from yolov3.engines.numba.layout import FLOAT_BYTES, Layout
-from yolov3.engines.numba.memory import whole_lines
 from yolov3.engines.numba.methods import Method, padded
 from yolov3.engines.numba.step import Region, Step
 from yolov3.engines.numba.vectors import LANES

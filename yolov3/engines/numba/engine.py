@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
+from yolov3.base.memory import Workspaces
 from yolov3.engines.base import ThreadedEngine
 from yolov3.engines.numba.helpers import meanwhile
-from yolov3.engines.numba.memory import Workspaces
 from yolov3.engines.numba.packing import PackedWeights
 from yolov3.engines.numba.program import Program, compile_main_kernels
 from yolov3.model.decode import without_uncertainty

@@ -1,6 +1,6 @@
 """Where each layer's output lies in a program's arena. Memory is used again as soon as its last reader has run."""
 
-from yolov3.engines.numba.memory import whole_lines
+from yolov3.base.memory import whole_lines
 from yolov3.engines.numba.methods import Method, padded
 from yolov3.engines.numba.packing import PackedWeights
 from yolov3.engines.numba.step import Region, Tensor

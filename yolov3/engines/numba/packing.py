@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from yolov3.base.cache import cached_file, code_digest, digest
+from yolov3.base.memory import ALIGNMENT, aligned_bytes
 from yolov3.engines.numba import winograd
-from yolov3.engines.numba.memory import ALIGNMENT, aligned_bytes
 from yolov3.engines.numba.methods import Method, Piece, padded, pieces
 from yolov3.engines.numba.products import panel_width
 from yolov3.engines.numba.rounding import LENGTH, LONGEST, SHORTEST

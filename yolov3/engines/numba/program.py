@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from yolov3.base.jit import cached_callback
+from yolov3.base.memory import Workspaces, whole_lines
 from yolov3.engines.numba import direct, floats, pointwise, schedule, winograd
 from yolov3.engines.numba.convolutions import Work, convolution
 from yolov3.engines.numba.layout import FLOAT_BYTES, SLOPES, CpuPlan, Layout, sliced
-from yolov3.engines.numba.memory import Workspaces, whole_lines
 from yolov3.engines.numba.methods import Method, padded, pieces
 from yolov3.engines.numba.packing import PackedWeights
 from yolov3.engines.numba.step import KERNEL_ARGUMENTS, Region, Step, Tensor, Window, as_words

@@ -1,4 +1,4 @@
-"""The memory that programs work in."""
+"""Memory that is used again and again, since the system is slow to hand out new pages."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
