@@ -74,9 +74,8 @@ def turn_by_pillow(data):
 
 def test_only_tags_that_turn_the_picture_are_left_to_pillow():
     segments = [exif_segment(value, order) for value in (None, *range(1, 9)) for order in "<>"]
-    segments += [
-        xmp_segment(form % value) for form in (b'tiff:Orientation="%d"', b"<tiff:Orientation>%d<") for value in (1, 6)
-    ]
+    forms = b'tiff:Orientation="%d"', b"<tiff:Orientation>%d</tiff:Orientation>\n"
+    segments += [xmp_segment(form % value) for form in forms for value in (1, 6)]
     files = [with_tags(segment) for segment in (*segments, xmp_segment(b"/>"))]
     files.append(with_tags(exif_segment(None, "<"), xmp_segment(b'tiff:Orientation="3"')))
     turned = [turn_by_pillow(data) != 1 for data in files]

@@ -19,7 +19,7 @@ _PASSED_OVER = {0xC4, 0xDB, 0xDD, 0xFE, 0xE0, *range(0xE2, 0xF0)}
 """The markers of tables, comments, and tags other than EXIF and XMP."""
 _UPRIGHT = (0x0112, 3, 1, 1)
 """EXIF's entry for the orientation: its tag, its type, how many values it has, and the value."""
-_XMP_TURN = re.compile(rb'tiff:Orientation(?:="|>)[^1]')
+_XMP_TURN = re.compile(rb'tiff:Orientation(?:="|>)[02-9]')
 _UNUSED = re.compile(r"(\d+) extraneous bytes before marker 0xd[0-79]")
 
 
