@@ -37,12 +37,14 @@ def parallel_map(
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            if not (stays := is_quick(item)):
-                pending.append(pool.submit(function, item))
-            while len(pending) > (0 if stays else ahead):
-                yield pending.popleft().result()
-            if stays:
+            if is_quick(item):
+                while pending:
+                    yield pending.popleft().result()
                 yield function(item)
+            else:
+                pending.append(pool.submit(function, item))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:

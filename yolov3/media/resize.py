@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 import numba
@@ -61,13 +61,17 @@ def grey(red: Value, green: Value, blue: Value) -> Value:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
+def _batch_shape(frames: Sequence[Frame], model: Model) -> tuple[int, int, int, int]:
+    return len(frames), 3, model.size[1], model.size[0]
+
+
 def input_bytes(frames: Sequence[Frame], model: Model) -> int:
-    return len(frames) * 3 * model.size[1] * model.size[0] * np.float32().itemsize
+    return prod(_batch_shape(frames, model)) * np.float32().itemsize
 
 
 def network_input(frames: Sequence[Frame], model: Model, memory: np.ndarray | None = None) -> np.ndarray:
     """(batch, channels, height, width) float32 in [0, 1]. `memory` must hold at least `input_bytes`."""
-    batch = np.ndarray((len(frames), 3, model.size[1], model.size[0]), np.float32, memory)
+    batch = np.ndarray(_batch_shape(frames, model), np.float32, memory)
     for frame, planes in zip(frames, batch, strict=True):
         left, top, width, height = map(int, place(frame, model)[2:])
         planes[:, :top] = planes[:, top + height :] = model.padding

@@ -127,10 +127,22 @@ def _plane_size(step: Step) -> int:
 
 
 @inlined
+def _tiles_across(step: Step) -> int:
+    return (step.x.width + TILE - 1) // TILE
+
+
+@inlined
+def _corner(step: Step, tile: int) -> tuple[int, int]:
+    """The line and the column of a tile's first pixel."""
+    across = _tiles_across(step)
+    return tile // across * TILE, tile % across * TILE
+
+
+@inlined
 def _fetch_output(step: Step, tile: int, line: int, channel: int, count: int) -> None:
     """One line of a tile, whose pixels lie too far apart for the CPU to foresee."""
-    out, across = step.out, (step.out.width + TILE - 1) // TILE
-    first = (tile // across * TILE + line) * out.width + tile % across * TILE
+    top, left = _corner(step, tile)
+    out, first = step.out, (top + line) * step.out.width + left
     for pixel in range(first, first + TILE):
         fetch(out.at + pixel * out.pitch + channel, count)
 
@@ -138,13 +150,13 @@ def _fetch_output(step: Step, tile: int, line: int, channel: int, count: int) ->
 def kernel(words: Address, regions: Address, task: int) -> None:
     """Its rows are tiles."""
     step = read_step(words, regions)
-    depth, across = step.depth, (step.x.width + TILE - 1) // TILE
+    depth, across = step.depth, _tiles_across(step)
     first, rows, first_filter, filters = share(step.rows, step.block, step.out.channels, step.part, task)
     slot = 0 if step.mode & ROUNDS and step.mode & MULTIPLIES else first
     rounded, scales = step.rounded + slot * depth, step.rounded_scales + slot
 
     for row in range(rows if step.mode & ROUNDS else 0):
-        top, left = (first + row) // across * TILE, (first + row) % across * TILE
+        top, left = _corner(step, first + row)
         _round_tile(step, top - 1, left - 1, rounded + row * depth, scales + row)
 
     products, pitch = step.scratch, PLANES * GROUP + STAGGER
@@ -166,6 +178,6 @@ def kernel(words: Address, regions: Address, task: int) -> None:
             for line in range(plane * lines // PLANES, (plane + 1) * lines // PLANES):
                 _fetch_output(step, first + line // TILE, line % TILE, group, count)
         for row in range(rows):
-            top, left = (first + row) // across * TILE, (first + row) % across * TILE
+            top, left = _corner(step, first + row)
             for index in range(0, count, LANES):
                 _finish_tile(step, products + row * pitch + index, top, left, group + index, ending)
